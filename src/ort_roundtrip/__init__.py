@@ -1,0 +1,59 @@
+"""A pytest regression suite for ONNX Runtime's external data and shape rewrites.
+
+The names in `__all__` and the fixtures `roundtrip` and `stopwatch` are the public API.
+Every module is private.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ort_roundtrip.values.case import Case, Options
+from ort_roundtrip.values.models import Block, ModelFile, Recipe
+from ort_roundtrip.values.outcome import Finding, Outcome
+from ort_roundtrip.values.steps import Compile, Externalize, FixShapes, Move, OrtSave, Reload
+
+if TYPE_CHECKING:
+    from ort_roundtrip.strategies import (
+        cases,
+        compilations,
+        layouts,
+        models,
+        moves,
+        ort_saves,
+        reloads,
+        rewrites,
+        session_options,
+    )
+
+__all__ = [
+    "Block",
+    "Case",
+    "Compile",
+    "Externalize",
+    "Finding",
+    "FixShapes",
+    "ModelFile",
+    "Move",
+    "Options",
+    "OrtSave",
+    "Outcome",
+    "Recipe",
+    "Reload",
+    "cases",
+    "compilations",
+    "layouts",
+    "models",
+    "moves",
+    "ort_saves",
+    "reloads",
+    "rewrites",
+    "session_options",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # pytest imports this package in every project, and the strategies bring in numpy and onnx.
+    if name in __all__:
+        from ort_roundtrip import strategies
+
+        return getattr(strategies, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

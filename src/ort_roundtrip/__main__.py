@@ -1,0 +1,5 @@
+import sys
+
+from ort_roundtrip.cli import main
+
+sys.exit(main())

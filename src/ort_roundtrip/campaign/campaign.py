@@ -1,0 +1,88 @@
+"""Run cases, keep count, and hand each failure over to be investigated."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Literal, NamedTuple
+
+from ort_roundtrip.campaign.investigation import Investigator, Lead, finding_row
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.graphs.features import features_of
+from ort_roundtrip.ledger import open_ledger
+from ort_roundtrip.output.report import Report
+from ort_roundtrip.roundtrip.runner import run_case
+from ort_roundtrip.roundtrip.trip import Rig
+from ort_roundtrip.runtime.runtime import open_runtime
+from ort_roundtrip.settings import Settings
+from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.models import Recipe
+from ort_roundtrip.values.outcome import Outcome
+
+Origin = Literal["generated", "pinned", "model"]
+
+
+class Checked(NamedTuple):
+    outcome: Outcome
+    # For a new finding: its smallest case, its bundle and its text.
+    lead: Lead | None = None
+
+
+class Campaign:
+    def __init__(self, settings: Settings, rig: Rig) -> None:
+        self.settings, self.rig = settings, rig
+        baseline = None if rig.baseline is rig.runtime else rig.baseline.to_json()
+        self.report = Report(settings.seed, rig.runtime.to_json(), baseline)
+        self.investigator = Investigator(settings, rig, self.report)
+
+    def header(self) -> list[str]:
+        lines = [f"runtime: {self.rig.runtime}, seed {self.settings.seed}"]
+        if self.rig.baseline is not self.rig.runtime:
+            lines.append(f"baseline: {self.rig.baseline}")
+        return lines
+
+    def check(self, case: Case, origin: Origin | None = None) -> Checked:
+        """Run and count a case. A new finding is shrunk, confirmed and bundled."""
+        origin = origin or ("generated" if isinstance(case.model, Recipe) else "model")
+        started = time.monotonic()
+        outcome = run_case(case, self.rig)
+        self.count(case, outcome, origin)
+        lead = None
+        if outcome.finding and not outcome.finding.known:
+            lead = self.investigator.investigate(case, outcome.finding, origin)
+        if origin == "generated":
+            self.report.search_seconds += time.monotonic() - started
+        return Checked(outcome, lead)
+
+    def count(self, case: Case, outcome: Outcome, origin: Origin) -> None:
+        report = self.report
+        report.cases[outcome.status] += 1
+        report.warn(*outcome.warnings)
+        if outcome.unsupported:
+            report.unsupported[outcome.unsupported] += 1
+        elif origin == "generated":
+            # A step that never began has not been tested.
+            begun = outcome.finding.steps_begun if outcome.finding else None
+            report.coverage.add(features_of(case, begun))
+        if outcome.finding and outcome.finding.known:
+            report.add_finding(finding_row(outcome.finding, origin, outcome.finding.known))
+
+
+@contextmanager
+def open_campaign(settings: Settings) -> Iterator[Campaign]:
+    ledger = open_ledger(settings.ledger)
+    require_folder(settings)
+    with ExitStack() as stack:
+        runtime = baseline = stack.enter_context(open_runtime(settings.runtime, settings.provider))
+        if settings.baseline:
+            baseline = stack.enter_context(open_runtime(settings.baseline, settings.provider))
+        yield Campaign(settings, Rig(runtime, baseline, ledger, settings.timeout))
+
+
+def require_folder(settings: Settings) -> None:
+    """Before the work, so that its results are not lost at the end."""
+    try:
+        settings.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {settings.out}: {error.strerror}. Choose another with --ort-out."
+        ) from None

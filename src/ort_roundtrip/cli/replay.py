@@ -1,0 +1,44 @@
+"""`ort-roundtrip replay BUNDLE`."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from ort_roundtrip.campaign.campaign import open_campaign
+from ort_roundtrip.campaign.replay import replay
+from ort_roundtrip.cli.common import say, settings_of
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.output.bundle import read_bundle
+from ort_roundtrip.output.wording import case_text, finding_text
+from ort_roundtrip.search.causes import signature
+from ort_roundtrip.settings import OPTIONS, add_options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("bundle", type=Path, help="a folder under bundles/ in a run's output")
+    unused = ("--ort-model", "--ort-seed", "--ort-explore")
+    add_options(parser.add_argument, (name for name in OPTIONS if name not in unused))
+
+
+def main(arguments: Namespace) -> int:
+    bundle = read_bundle(arguments.bundle)
+    settings = replace(
+        settings_of(arguments),
+        provider=arguments.ort_provider or bundle.provider,
+        seed=bundle.case.seed,
+    )
+    with open_campaign(settings) as campaign:
+        say(*campaign.header(), case_text(bundle.case), "")
+        outcome = replay(campaign, bundle)
+        campaign.report.write(settings.out)
+        runtime = campaign.rig.runtime
+    if outcome.unsupported:
+        raise InputError(f"{runtime} cannot run this case: {outcome.unsupported}.")
+    if outcome.finding is None:
+        say(f"passed on {runtime}")
+        return 0
+    is_same = signature(outcome.finding) == signature(bundle.finding)
+    known = f" (known bug {outcome.finding.known})" if outcome.finding.known else ""
+    verdict = "reproduced" if is_same else "failed in another way than the bundle records"
+    say(finding_text(bundle.case, outcome.finding), "", f"{verdict} on {runtime}{known}")
+    return 1

@@ -1,0 +1,93 @@
+"""Judge one run's outputs against another's."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ort_roundtrip.graphs.dtypes import Array
+from ort_roundtrip.values.outcome import Symptom
+
+Outputs = Mapping[str, Any]
+
+
+class Tolerance(NamedTuple):
+    """The largest difference allowed, as a share of the largest expected value."""
+
+    relative: float = 0.0
+    # The least that the largest value counts for, so that a sum that cancels is no alarm.
+    floor: float = 0.0
+
+
+class Difference(NamedTuple):
+    symptom: Symptom
+    message: str
+
+
+def usual_tolerance(dtype: np.dtype[Any]) -> float:
+    """About five times the worst rounding seen between two right ways to run a small graph."""
+    if dtype.kind != "f":
+        return 0.0
+    return 1e-2 if dtype == np.float16 else 1e-5
+
+
+def first_difference(
+    expected: Outputs, got: Outputs, tolerance: Callable[[str, Array], Tolerance]
+) -> Difference | None:
+    wanted, actual = dict(arrays(expected)), dict(arrays(got))
+    if wanted.keys() != actual.keys():
+        return Difference("wrong-shape", f"outputs: expected {[*wanted]}, got {[*actual]}")
+    for name, want in wanted.items():
+        have = actual[name]
+        if want.shape != have.shape:
+            shapes = f"expected {want.shape}, got {have.shape}"
+            return Difference("wrong-shape", f"output {name!r} has the wrong shape: {shapes}")
+        if want.dtype != have.dtype:
+            types = f"expected {want.dtype}, got {have.dtype}"
+            return Difference("wrong-value", f"output {name!r} has the wrong dtype: {types}")
+        if wrong := _wrong_values(want, have, tolerance(name, want)):
+            return Difference("wrong-value", f"output {name!r} {wrong}")
+    return None
+
+
+def arrays(outputs: Outputs) -> Iterator[tuple[str, Array]]:
+    """Each tensor, with sequences and maps taken apart."""
+    for name, value in outputs.items():
+        if isinstance(value, list | dict):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            yield from arrays({f"{name}[{key}]": item for key, item in items})
+        else:
+            yield name, np.asarray(value)
+
+
+def distance(want: Array, have: Array) -> float:
+    """max|have - want| / max|want|, over the places where both are finite."""
+    if want.shape != have.shape or want.dtype.kind != "f":
+        return 0.0
+    finite = np.isfinite(want) & np.isfinite(have)
+    gap = np.abs(want[finite].astype(np.float64) - have[finite]).max(initial=0)
+    return float(gap / (np.abs(want[finite]).max(initial=0) or 1))
+
+
+def _wrong_values(want: Array, have: Array, tolerance: Tolerance) -> str | None:
+    wrong = np.asarray(want != have)
+    if not wrong.any():
+        return None
+    allowed, gaps = "", wrong.astype(np.float64)
+    if want.dtype.kind == "f":
+        scale = max(float(np.abs(want[np.isfinite(want)]).max(initial=0)), tolerance.floor)
+        with np.errstate(invalid="ignore", over="ignore"):
+            gaps = np.nan_to_num(np.abs(want.astype(np.float64) - have), nan=np.inf)
+        wrong = wrong & ~(np.isnan(want) & np.isnan(have)) & (gaps > tolerance.relative * scale)
+        if not wrong.any():
+            return None
+        allowed = f", by more than {tolerance.relative * scale:.3g}" if tolerance.relative else ""
+    worst = tuple(map(int, np.unravel_index(np.argmax(np.where(wrong, gaps, -1)), want.shape)))
+    return (
+        f"differs at index {list(worst)}: expected {_shown(want[worst])}, "
+        f"got {_shown(have[worst])} ({wrong.sum()} of {want.size} values differ{allowed})"
+    )
+
+
+def _shown(value: Any) -> str:
+    return repr(value) if isinstance(value, str) else str(value)

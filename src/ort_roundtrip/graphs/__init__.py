@@ -1,0 +1,1 @@
+"""From a recipe to a valid model and its inputs."""

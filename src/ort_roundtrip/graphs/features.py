@@ -1,0 +1,46 @@
+"""A case as plain parts: what ledger triggers match, and what coverage counts."""
+
+from typing import Any
+
+from ort_roundtrip.graphs.registry import kind_of
+from ort_roundtrip.values.base import Value
+from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.models import Block, Recipe
+
+Part = dict[str, Any]
+
+
+def parts_of(case: Case, steps_begun: int | None = None) -> list[Part]:
+    return [{"part": value.tag} | _choices(value) for value in _values(case, steps_begun)]
+
+
+def feature(tag: str, name: str, choice: Any) -> str:
+    # A load route is the same thing in whichever step it appears.
+    return f"load={choice}" if name == "load" else f"{tag}.{name}={choice}"
+
+
+def features_of(
+    case: Case, steps_begun: int | None = None, without_defaults: bool = False
+) -> set[str]:
+    """Each choice that the case makes, such as `block.dtype=int4`."""
+    found = {f"step={step.tag}" for step in case.steps[:steps_begun]}
+    for value in _values(case, steps_begun):
+        for name, chosen in _choices(value, without_defaults).items():
+            is_many = name in ("owners", "inputs") and isinstance(chosen, tuple)
+            found.update(feature(value.tag, name, c) for c in (chosen if is_many else [chosen]))
+    return found
+
+
+def _values(case: Case, steps_begun: int | None) -> list[Value]:
+    """The model, each block, the options and each step that began."""
+    blocks = case.model.blocks if isinstance(case.model, Recipe) else ()
+    return [case.model, *blocks, case.options, *case.steps[:steps_begun]]
+
+
+def _choices(value: Value, without_defaults: bool = False) -> Part:
+    choices = value.non_default() if without_defaults else dict(vars(value))
+    choices.pop("blocks", None)
+    if isinstance(value, Block):
+        choices.pop("options", None)
+        choices |= dict(value.options) if without_defaults else kind_of(value).options_of(value)
+    return choices

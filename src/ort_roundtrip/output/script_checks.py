@@ -1,0 +1,88 @@
+"""Functions whose source goes into standalone scripts. They may use only os, numpy and onnx."""
+
+import os
+from typing import Any
+
+import numpy as np
+import onnx
+
+
+def check_outputs(result: Any, expected: Any, tolerances: Any) -> None:
+    for index, outputs in result:
+        for name, want in expected[index].items():
+            want, got = np.asarray(want), np.asarray(outputs[name])
+            assert got.shape == want.shape, f"{name}: shape {got.shape}, expected {want.shape}"
+            if want.dtype.kind != "f":
+                np.testing.assert_array_equal(got, want, err_msg=name)
+                continue
+            assert got.dtype == want.dtype, f"{name}: dtype {got.dtype}, expected {want.dtype}"
+            share, floor = tolerances.get(name, (0, 0))
+            scale = float(np.abs(want[np.isfinite(want)]).max(initial=floor))
+            np.testing.assert_allclose(got, want, rtol=0, atol=share * scale, err_msg=name)
+
+
+def tensors_in(message: Any, name: str = "") -> Any:
+    """Each tensor at any depth, after the name that the graph knows it by."""
+    if isinstance(message, onnx.TensorProto):
+        yield name or message.name, message
+    elif hasattr(message, "ListFields"):
+        if isinstance(message, onnx.NodeProto | onnx.GraphProto):
+            name = message.output[0] if isinstance(message, onnx.NodeProto) else ""
+        for field, value in message.ListFields():
+            if field.message_type:
+                for item in [value] if hasattr(value, "ListFields") else value:
+                    yield from tensors_in(item, name)
+
+
+def check_layout(path: str, problem: str, name: str, before: str) -> None:
+    """Look for one kind of problem in the tensor `name`. `before` is the model that was saved."""
+
+    def places(model_path: str) -> Any:
+        for known_as, tensor in tensors_in(onnx.load(model_path, load_external_data=False)):
+            keys = {entry.key: entry.value for entry in tensor.external_data}
+            file = os.path.join(os.path.dirname(model_path), keys.get("location", ""))
+            yield known_as, tensor, keys, file
+
+    def contents(model_path: str) -> Any:
+        for known_as, tensor, keys, file in places(model_path):
+            if known_as == name and keys:
+                count = int(keys.get("length", -1))
+                yield np.fromfile(file, "uint8", count, offset=int(keys.get("offset", 0))).tobytes()
+            elif known_as == name:
+                yield onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data
+
+    def size(model_path: str) -> int:
+        return sum(map(os.path.getsize, {file for _, _, keys, file in places(model_path) if keys}))
+
+    if problem in ("changed", "lost"):
+        after = list(contents(path))
+        assert after, f"{name} is gone"
+        assert all(any(b.startswith(a) for b in contents(before)) for a in after), f"{name} changed"
+    if problem == "growth":
+        assert size(path) <= size(before), f"the data grew from {size(before)} to {size(path)}"
+    spans = []
+    for known_as, _, keys, file in places(path):
+        blobs = [(keys.get("offset", 0), keys.get("length", 0))] if keys else []
+        for pack in (value for key, value in keys.items() if key.startswith("prepacked")):
+            blobs += [blob.split(";")[:2] for blob in pack.split("|")[1:]]
+        spans += [(file, int(start), int(start) + int(length)) for start, length in blobs]
+        if known_as == name:
+            is_wrong = {
+                "inline": not keys,
+                "external": bool(keys),
+                "unpacked": "prepacked_0" not in keys,
+                "unaligned": int(keys.get("offset", 0)) % 4096 != 0,
+                "outside": os.path.isabs(keys.get("location", "")) or ".." in file,
+            }
+            assert not is_wrong.get(problem), f"{name} is {problem}: {keys}"
+    ends: dict[str, int] = {}
+    for file, start, end in sorted(set(spans)):
+        assert os.path.isfile(file), f"a tensor points at {file}, which does not exist"
+        assert end <= os.path.getsize(file), f"a tensor ends at {end}, past the end of {file}"
+        assert start == end or start >= ends.get(file, 0), f"tensors overlap at {start} in {file}"
+        if problem == "unreferenced":
+            gap = start - ends.get(file, 0)
+            assert gap <= 0 or gap < min(start & -start, 65536), f"{gap} unused bytes in {file}"
+        ends[file] = max(end, ends.get(file, 0))
+    if problem == "unreferenced":
+        assert size(path) == sum(ends.values()), "a data file ends in unused bytes"

@@ -1,0 +1,86 @@
+"""What the `roundtrip` fixture gives a test."""
+
+import os
+from dataclasses import dataclass, replace
+
+from ort_roundtrip.campaign.campaign import Campaign, Checked, Origin
+from ort_roundtrip.values.case import Case, Options
+from ort_roundtrip.values.models import ModelFile, Recipe
+from ort_roundtrip.values.outcome import Outcome
+from ort_roundtrip.values.steps import (
+    Compile,
+    Externalize,
+    FixShapes,
+    Move,
+    OrtSave,
+    Reload,
+    Step,
+)
+
+
+class RoundtripFailed(AssertionError):
+    """Its text is the whole story, so it is shown without a traceback."""
+
+
+class Roundtrip:
+    def __init__(self, campaign: Campaign) -> None:
+        self._campaign = campaign
+        self._failed: dict[Case, Checked] = {}
+
+    def __call__(
+        self,
+        model: Recipe | ModelFile | Case | str | os.PathLike[str],
+        options: Options | None = None,
+    ) -> "Route":
+        """A round trip with no steps yet, or with those of a whole case."""
+        if isinstance(model, str | os.PathLike):
+            model = ModelFile(os.fspath(model))
+        case = model if isinstance(model, Case) else Case(model, seed=self._campaign.settings.seed)
+        return Route(self, replace(case, options=options or case.options))
+
+    def __repr__(self) -> str:
+        return "roundtrip"
+
+    def _check(self, case: Case, origin: Origin | None = None) -> Outcome:
+        # Hypothesis runs a failing example again, and calls it flaky if it then passes.
+        checked = self._failed.get(case) or self._campaign.check(case, origin)
+        if checked.lead:
+            self._failed[case] = checked
+            raise RoundtripFailed(checked.lead.text)
+        return checked.outcome
+
+
+@dataclass(frozen=True)
+class Route:
+    """Each method adds a step and returns a new route. Nothing runs until the assertion."""
+
+    _roundtrip: Roundtrip
+    case: Case
+
+    def externalize(self, layout: Externalize | None = None) -> "Route":
+        return self._then(layout or Externalize())
+
+    def save(self, how: OrtSave | Compile | None = None) -> "Route":
+        """Have ORT save the model."""
+        return self._then(how or OrtSave(data_file="model.data"))
+
+    def fix_shapes(self, rewrite: FixShapes | None = None) -> "Route":
+        return self._then(rewrite or FixShapes())
+
+    def move(self, to: Move | None = None) -> "Route":
+        return self._then(to or Move())
+
+    def reload(self, how: Reload | None = None) -> "Route":
+        return self._then(how or Reload())
+
+    def assert_matches_baseline(self) -> Outcome:
+        """Run the steps. A new finding fails; a known bug or an unsupported case does not."""
+        return self._roundtrip._check(self._complete_case())
+
+    def _complete_case(self) -> Case:
+        """Only a reload compares outputs, so an assertion without one would prove nothing."""
+        steps = self.case.steps
+        return self.case if steps and isinstance(steps[-1], Reload) else self.reload().case
+
+    def _then(self, step: Step) -> "Route":
+        return replace(self, case=replace(self.case, steps=(*self.case.steps, step)))

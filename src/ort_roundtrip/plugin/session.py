@@ -1,0 +1,124 @@
+"""The hooks of a pytest run that makes round trips."""
+
+import secrets
+import zlib
+from collections.abc import Generator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import hypothesis
+import pytest
+
+from ort_roundtrip.campaign.campaign import Campaign, open_campaign
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.output.wording import plain
+from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
+from ort_roundtrip.settings import Settings
+from ort_roundtrip.timing import Comparison
+from ort_roundtrip.values.case import Case
+
+_XDIST_KEY = "ort_roundtrip"
+
+
+class Session:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._resources = ExitStack()
+        config.add_cleanup(self._resources.close)
+        self.settings = Settings.from_arguments(config.option)
+        if hasattr(config, "workerinput"):
+            seed = config.workerinput.get(_XDIST_KEY, self.settings.seed)
+            self.settings = replace(self.settings, seed=seed)
+        elif self.settings.explore and config.option.ort_seed is None:
+            self.settings = replace(self.settings, seed=secrets.randbelow(10**6))
+        for path in self.settings.models:
+            if not Path(path).is_file():
+                raise pytest.UsageError(f"--ort-model: there is no file {path}")
+        self.measured: dict[Case, dict[str, dict[str, Comparison]]] = {}
+        self._wanted_round_trips = False
+
+    @cached_property
+    def campaign(self) -> Campaign:
+        try:
+            return self._resources.enter_context(open_campaign(self.settings))
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    @cached_property
+    def roundtrip(self) -> Roundtrip:
+        return Roundtrip(self.campaign)
+
+    def seed_for(self, item: pytest.Item) -> int:
+        """The same wherever the suite is installed, and whichever other tests run."""
+        return zlib.crc32(f"{self.settings.seed} {item.name}".encode())
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        # Now, so that a bad runtime is one clear error and not one for each test.
+        _ = self.campaign
+
+    def pytest_report_header(self) -> list[str]:
+        return self.campaign.header()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        if "roundtrip" not in getattr(item, "fixturenames", ()):
+            return (yield)
+        self._wanted_round_trips = True
+        test: Any = getattr(item, "obj", None)
+        if hypothesis.is_hypothesis_test(test) and not item.config.getoption(
+            "hypothesis_seed", None
+        ):
+            hypothesis.seed(self.seed_for(item))(getattr(test, "__func__", test))
+        report = self.campaign.report
+        cases, reasons = report.cases.copy(), report.unsupported.copy()
+        yield
+        if set(report.cases - cases) == {"unsupported"}:
+            pytest.skip(f"unsupported: {(report.unsupported - reasons).most_common(1)[0][0]}")
+        return None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        error = call.excinfo.value if call.excinfo else None
+        if isinstance(error, RoundtripFailed | InputError):
+            # The traceback would show only our plumbing, and Hypothesis's note an unshrunk case.
+            failure = pytest.fail.Exception(plain(str(error)), pytrace=False)
+            call.excinfo = pytest.ExceptionInfo.from_exception(
+                failure.with_traceback(error.__traceback__)
+            )
+        return (yield)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[_XDIST_KEY] = self.settings.seed
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if part := getattr(node, "workeroutput", {}).pop(_XDIST_KEY, None):
+            self._wanted_round_trips = True
+            self.campaign.report.merge(part["report"])
+            self.campaign.report.coverage.merge(part["coverage"])
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not self._wanted_round_trips:
+            return
+        report = self.campaign.report
+        if hasattr(self._config, "workeroutput"):
+            part = {"report": report.to_json(), "coverage": report.coverage.to_json()}
+            self._config.workeroutput[_XDIST_KEY] = part
+            return
+        report.write(self.settings.out)
+        if report.tested_nothing and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._wanted_round_trips:
+            terminalreporter.section(str(self.campaign.rig.runtime))
+            for line in self.campaign.report.summary(self.settings.out):
+                terminalreporter.write_line(line, red=line.startswith(("NEW", "FAILED")))

@@ -1,0 +1,129 @@
+"""Hooks and fixtures that only the shipped suite needs. Its conftest.py loads them."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import hypothesis
+import pytest
+from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from ort_roundtrip.campaign.explore import explore
+from ort_roundtrip.locations import suite_root
+from ort_roundtrip.plugin import activate
+from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
+from ort_roundtrip.values.files import read_case
+from ort_roundtrip.values.models import ModelFile
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not (config.option.help or config.option.version):
+        activate(config)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    session = activate(metafunc.config)
+    own = [Path(path) for path in session.settings.models]
+    pinned = sorted((suite_root() / "fixtures" / "cases").glob("*.json"))
+    pinned += [
+        e.pinned_case for e in session.campaign.rig.ledger.entries if e.pinned_case.is_file()
+    ]
+    for name, paths in (
+        ("model_file", [*sorted((suite_root() / "models").glob("*.onnxtxt")), *own]),
+        ("own_model", own),
+    ):
+        if name in metafunc.fixturenames:
+            files = [ModelFile(str(path)) for path in paths]
+            metafunc.parametrize(name, files, ids=[path.name for path in paths])
+    if "pinned_case" in metafunc.fixturenames:
+        by_id = {path.stem: path for path in pinned}
+        metafunc.parametrize("pinned_case", by_id.values(), ids=list(by_id))
+    if "search" in metafunc.fixturenames:
+        streams = range(int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+        metafunc.parametrize("search", streams, indirect=True)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """A search takes the place of the gate, but for the checks of the user's own models."""
+    settings = activate(config).settings
+
+    def is_wanted(item: pytest.Item) -> bool:
+        fixtures = getattr(item, "fixturenames", ())
+        if "own_model" in fixtures and not settings.models:
+            return False
+        if not settings.explore:
+            return "search" not in fixtures
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        is_own = any(isinstance(p, ModelFile) and p.path in settings.models for p in parameters)
+        return "search" in fixtures or (is_own and "stopwatch" not in fixtures)
+
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture
+def search(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callable[[], None]:
+    """Search for as long as --ort-explore says, then fail with each new finding."""
+    session = activate(request.config)
+    campaign, seconds = session.campaign, session.settings.explore or 0
+
+    def run() -> None:
+        capture = request.config.pluginmanager.get_plugin("capturemanager")
+        assert capture is not None
+        with capture.global_and_fixture_disabled():
+            columns = (BarColumn(), TextColumn("{task.description}"))
+            is_silent = hasattr(request.config, "workerinput") or not sys.stdout.isatty()
+            with Progress(*columns, console=Console(), transient=True, disable=is_silent) as bar:
+                task = bar.add_task("", total=seconds)
+
+                def show(elapsed: float) -> None:
+                    cases, found = campaign.report.cases.total(), len(campaign.report.new_findings)
+                    text = f"{elapsed:.0f} of {seconds:g} s, {cases} cases, {found} new findings"
+                    bar.update(task, completed=elapsed, description=text)
+
+                leads = explore(campaign, seconds, request.param, show)
+        if leads:
+            texts = [f"[{n} of {len(leads)}] {lead.text}" for n, lead in enumerate(leads, 1)]
+            raise RoundtripFailed("\n\n".join(texts))
+
+    return run
+
+
+@pytest.fixture
+def run_machine(
+    request: pytest.FixtureRequest, roundtrip: Roundtrip
+) -> Callable[[Callable[[Roundtrip], RuleBasedStateMachine]], None]:
+    """Run a state machine, which is given `roundtrip`, under the run's seed."""
+    seeded = hypothesis.seed(activate(request.config).seed_for(request.node))
+    return lambda machine: run_state_machine_as_test(seeded(lambda: machine(roundtrip)))  # type: ignore[arg-type]
+
+
+@pytest.fixture
+def assert_as_ledger_says(
+    request: pytest.FixtureRequest, roundtrip: Roundtrip
+) -> Callable[[Path], None]:
+    """A pinned case must show its bug on each release known to have it, and nothing new."""
+    campaign = activate(request.config).campaign
+    runtime = campaign.rig.runtime
+
+    def check(path: Path) -> None:
+        outcome = roundtrip._check(read_case(path), "pinned")
+        entry = campaign.rig.ledger.get(path.stem)
+        if entry is None or not entry.covers(runtime.version, runtime.provider.name):
+            return
+        if outcome.finding and outcome.finding.known == entry.id:
+            pytest.xfail(entry.title)
+        if outcome.unsupported == entry.title:
+            return
+        if runtime.is_known_release and campaign.rig.baseline is runtime:
+            seen = outcome.finding.known if outcome.finding else outcome.unsupported or "no fault"
+            raise RoundtripFailed(
+                f"The ledger says that {runtime} has {entry.id}, but its pinned case gave: "
+                f"{seen}. Either the entry's releases are wrong, or the suite has gone blind to it."
+            )
+        if outcome.status == "passed":
+            campaign.report.fixed_here.append(entry.id)
+
+    return check

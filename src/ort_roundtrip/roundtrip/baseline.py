@@ -1,0 +1,85 @@
+"""The expected outputs, and the judging of others against them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ort_roundtrip.compare import arrays, distance, first_difference
+from ort_roundtrip.errors import Unsupported
+from ort_roundtrip.roundtrip.reference import reference_outputs
+from ort_roundtrip.roundtrip.sessions import session_script
+from ort_roundtrip.roundtrip.subject import Sizes
+from ort_roundtrip.roundtrip.tolerance import tolerance_of
+from ort_roundtrip.roundtrip.trip import Fault, Trip
+from ort_roundtrip.runtime.worker import WorkerFault
+
+Runs = dict[Sizes, dict[str, Any]]
+
+_NO_KERNEL = "Could not find an implementation for"
+
+
+def establish_baseline(trip: Trip) -> None:
+    """Run the source with the optimizer off (the control), then with the case's options."""
+    try:
+        control = _run_source(trip, "off")
+    except WorkerFault as fault:
+        if _NO_KERNEL in str(fault):
+            operator = str(fault).partition(_NO_KERNEL)[2].split()[0]
+            raise Unsupported(f"no kernel for {operator}") from None
+        raise
+    _check_against_reference(trip, control)
+    trip.stage_name = "baseline"
+    baseline = control
+    _expect(trip, control)
+    if trip.case.options.level != "off":
+        baseline = _run_source(trip, trip.case.options.level)
+        if trip.subject.is_generated:
+            judge(trip, baseline, "with the optimizer off")
+        _expect(trip, baseline)
+    for sizes, outputs in control.items():
+        unoptimized = dict(arrays(outputs))
+        for name, want in arrays(trip.expected[sizes]):
+            gap = distance(want, unoptimized.get(name, want))
+            trip.spread[name] = max(trip.spread.get(name, 0), gap)
+
+
+def _expect(trip: Trip, runs: Runs) -> None:
+    """Judge by these from now on. A script can compute them too, if it has their runtime."""
+    trip.expected = runs
+    trip.expected_lines = trip.lines if trip.rig.baseline is trip.rig.runtime else []
+    trip.lines = []
+
+
+def _run_source(trip: Trip, level: str) -> Runs:
+    options, runtime = replace(trip.case.options, level=level), trip.rig.baseline
+    lines = session_script(trip, trip.source, options=options, on=runtime)
+    return run_feeds(trip, lines, list(trip.feeds), on=runtime)
+
+
+def run_feeds(trip: Trip, opening: Sequence[str], points: Sequence[Sizes], **how: Any) -> Runs:
+    """Open a session and run it on each set of inputs in turn."""
+    indices = [list(trip.feeds).index(sizes) for sizes in points]
+    line = f"result = [(i, run(session, feeds[i])) for i in {indices}]"
+    return {list(trip.feeds)[i]: outputs for i, outputs in trip.run(*opening, line, **how)}
+
+
+def judge(trip: Trip, got: Runs, against: str = "") -> None:
+    expected, tolerance = trip.expected, partial(tolerance_of, trip)
+    for sizes, outputs in got.items():
+        if difference := first_difference(expected[sizes], outputs, tolerance):
+            shapes = ", ".join(f"{name} {list(a.shape)}" for name, a in trip.feeds[sizes].items())
+            basis = f"; expected values are those {against}" if against else ""
+            allowed = {name: tuple(tolerance(name, a)) for name, a in arrays(expected[sizes])}
+            raise Fault(
+                difference.symptom,
+                f"{difference.message}\ninputs: {shapes}{basis}",
+                f"check_outputs(result, expected, {allowed!r})",
+            )
+
+
+def _check_against_reference(trip: Trip, control: Runs) -> None:
+    sizes, feed = next(iter(trip.feeds.items()))
+    if outputs := reference_outputs(trip, feed):
+        trip.expected = {sizes: outputs}
+        judge(trip, {sizes: {name: control[sizes][name] for name in outputs}}, "of onnx.reference")

@@ -1,0 +1,59 @@
+"""The step that loads the model from another folder and compares its outputs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ort_roundtrip.roundtrip.baseline import judge, run_feeds
+from ort_roundtrip.roundtrip.sessions import session_script
+from ort_roundtrip.roundtrip.subject import Sizes
+from ort_roundtrip.roundtrip.trip import Fault, Stage, Trip
+from ort_roundtrip.values.steps import Reload
+
+
+def reload(trip: Trip, step: Reload) -> Stage:
+    stage = trip.stage
+    opening = session_script(trip, stage, step.load)
+    # Windows renames no folder while a session has a file in it open.
+    trip.ask("session = compiler = None")
+    with _alone_elsewhere(trip, stage) as root:
+        for number, sizes in enumerate([stage.sizes] if stage.sizes else step.sizes):
+            got = run_feeds(trip, () if number else opening, [sizes], root=str(root))
+            judge(trip, got)
+        if stage.sizes:
+            _require_fixed(trip, stage, stage.sizes)
+        trip.ask("session = None", root=str(trip.root))
+    return stage
+
+
+@contextmanager
+def _alone_elsewhere(trip: Trip, stage: Stage) -> Iterator[Path]:
+    """Give the stage's folder a new root, and take every other file of the trip out of reach."""
+    if stage.path == trip.source.path:
+        yield trip.root
+        return
+    name = stage.path.relative_to(trip.root).parts[0]
+    elsewhere, gone = trip.root.with_name("elsewhere"), trip.root.with_name("gone")
+    elsewhere.mkdir(exist_ok=True)
+    (trip.root / name).rename(elsewhere / name)
+    trip.root.rename(gone)
+    try:
+        yield elsewhere
+    finally:
+        gone.rename(trip.root)
+        (elsewhere / name).rename(trip.root / name)
+
+
+def _require_fixed(trip: Trip, stage: Stage, sizes: Sizes) -> None:
+    if not stage.fixed_axes:
+        return
+    shapes = trip.run("result = shapes = {i.name: i.shape for i in session.get_inputs()}")
+    for name, axis in stage.fixed_axes:
+        size = trip.feeds[sizes][name].shape[axis]
+        if shapes[name][axis] != size:
+            raise Fault(
+                "wrong-shape",
+                f"input {name!r} was not fixed: axis {axis} should be {size}, "
+                f"and the session has {shapes[name]}",
+                f"assert shapes[{name!r}][{axis}] == {size}, f'not fixed: {{shapes}}'",
+            )

@@ -1,0 +1,177 @@
+"""Take a case through its steps, and judge what comes of it."""
+
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ort_roundtrip.errors import InputError, Unsupported
+from ort_roundtrip.graphs.features import features_of
+from ort_roundtrip.roundtrip.baseline import establish_baseline
+from ort_roundtrip.roundtrip.facts import facts_of
+from ort_roundtrip.roundtrip.moves import move
+from ort_roundtrip.roundtrip.reloads import reload
+from ort_roundtrip.roundtrip.rewrites import rewrite
+from ort_roundtrip.roundtrip.saves import compile_model, externalize, ort_save
+from ort_roundtrip.roundtrip.subject import Sizes, Subject, subject_of
+from ort_roundtrip.roundtrip.trip import PRELUDE, Fault, Rig, Stage, Trip
+from ort_roundtrip.runtime.releases import missing_features, newest_opset
+from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.storage.tensors import data_files
+from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.outcome import Finding, Outcome
+from ort_roundtrip.values.steps import (
+    Compile,
+    Externalize,
+    FixShapes,
+    Move,
+    OrtSave,
+    Reload,
+    Step,
+)
+
+STEPS: dict[type[Step], Callable[[Trip, Any], Stage]] = {
+    Externalize: externalize,
+    OrtSave: ort_save,
+    Compile: compile_model,
+    FixShapes: rewrite,
+    Move: move,
+    Reload: reload,
+}
+_LARGEST_TO_HASH = 1 << 24
+
+
+@dataclass(frozen=True)
+class Attempt:
+    outcome: Outcome
+    trip: Trip
+    # The script's line that shows the finding, where ORT raises nothing.
+    check: str = ""
+
+
+def run_case(case: Case, rig: Rig) -> Outcome:
+    with attempt(case, rig) as attempted:
+        return attempted.outcome
+
+
+@contextmanager
+def attempt(case: Case, rig: Rig, subject: Subject | None = None) -> Iterator[Attempt]:
+    """Run the case, and keep its files until the block ends."""
+    if not is_well_formed(case.steps):
+        raise InputError("After a save in the .ort format, a model can only be moved or reloaded.")
+    opset = min(newest_opset(runtime.version) for runtime in (rig.runtime, rig.baseline))
+    subject = subject or subject_of(case, opset)
+    with tempfile.TemporaryDirectory(prefix="ort-case-", ignore_cleanup_errors=True) as folder:
+        trip = _set_out(case, rig, subject, Path(folder).resolve() / "trip")
+        try:
+            _require_support(trip, opset)
+            _travel(trip)
+            attempted = Attempt(Outcome(warnings=tuple(trip.warnings)), trip)
+        except Unsupported as reason:
+            attempted = Attempt(Outcome(unsupported=str(reason)), trip)
+        except (Fault, WorkerFault) as fault:
+            check = fault.check if isinstance(fault, Fault) else ""
+            attempted = Attempt(_judged(trip, fault), trip, check)
+        yield attempted
+
+
+def is_well_formed(steps: tuple[Step, ...]) -> bool:
+    """Nothing but ORT reads the .ort format, and ORT does not save it again."""
+    is_onnx, dynamic_is_onnx = True, None
+    for step in steps:
+        if isinstance(step, FixShapes):
+            is_onnx = dynamic_is_onnx = is_onnx if dynamic_is_onnx is None else dynamic_is_onnx
+        if not is_onnx and not isinstance(step, Move | Reload):
+            return False
+        if isinstance(step, OrtSave):
+            is_onnx = step.format == "onnx"
+    return True
+
+
+def _set_out(case: Case, rig: Rig, subject: Subject, root: Path) -> Trip:
+    path = subject.path or root / "source" / "model.onnx"
+    (root / "source").mkdir(parents=True)
+    if subject.path is None:
+        path.write_bytes(subject.model.SerializeToString())
+    feeds = {sizes: subject.feeds(sizes) for sizes in _sizes_used(case)}
+    return Trip(case, rig, subject, root, Stage(path), feeds)
+
+
+def _sizes_used(case: Case) -> list[Sizes]:
+    used: list[Sizes] = []
+    is_fixed = False
+    for step in case.steps:
+        if isinstance(step, FixShapes):
+            used.append(step.sizes)
+            is_fixed = True
+        elif isinstance(step, Reload) and not is_fixed:
+            used += step.sizes
+    return used or list(Reload().sizes)
+
+
+def _require_support(trip: Trip, newest: int) -> None:
+    version = min(trip.rig.runtime.version, trip.rig.baseline.version)
+    missing = missing_features(trip.rig.runtime.version)
+    # The baseline needs only what it takes to run the model as it is.
+    missing |= {
+        f: v for f, v in missing_features(version).items() if f.startswith(("block", "opt"))
+    }
+    for feature in sorted(features_of(trip.case) & missing.keys()):
+        raise Unsupported(f"{feature} needs ORT {missing[feature]}")
+    imports = trip.subject.model.opset_import
+    opset = max((entry.version for entry in imports if entry.domain in ("", "ai.onnx")), default=0)
+    if opset > newest:
+        raise Unsupported(f"the model has opset {opset}, and ORT {version} takes up to {newest}")
+
+
+def _travel(trip: Trip) -> None:
+    rig = trip.rig
+    values = {"root": str(trip.root), "source": str(trip.source.path)}
+    for runtime in [rig.runtime] if rig.baseline is rig.runtime else [rig.runtime, rig.baseline]:
+        trip.ask(PRELUDE, on=runtime, reset=True, feeds=list(trip.feeds.values()), **values)
+    try:
+        establish_baseline(trip)
+    except (Fault, WorkerFault) as fault:
+        if rig.baseline is rig.runtime or not trip.subject.is_generated:
+            raise
+        raise Unsupported(f"the baseline runtime has a fault here ({fault.symptom})") from None
+    for step in trip.case.steps:
+        trip.steps_begun += 1
+        trip.stage_name, trip.lines, trip.written = step.tag, [], None
+        read = (trip.dynamic if isinstance(step, FixShapes) else None) or trip.stage
+        before = _fingerprints(read)
+        stage = STEPS[type(step)](trip, step)
+        for path, fingerprint in _fingerprints(read).items():
+            if fingerprint != before[path]:
+                raise Fault(
+                    "bad-layout", f"the step changed {path.name!r}, which it should only read"
+                )
+        trip.stage = stage
+
+
+def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:
+    def fingerprint(path: Path) -> tuple[int, int] | None:
+        if not path.exists():
+            return None
+        stat = path.stat()
+        # A clock's tick is longer than a small step, but not than writing a large file.
+        small = stat.st_size <= _LARGEST_TO_HASH
+        return stat.st_size, zlib.crc32(path.read_bytes()) if small else stat.st_mtime_ns
+
+    paths = [stage.path, *(stage.folder / name for name in data_files(stage.model))]
+    return {path: fingerprint(path) for path in paths}
+
+
+def _judged(trip: Trip, fault: Fault | WorkerFault) -> Outcome:
+    # The scratch folder's name differs from run to run, and would hide that two messages agree.
+    message = str(fault).replace(str(trip.root.parent), "<tmp>")
+    facts = facts_of(trip.stage, trip.written)
+    finding = Finding(trip.stage_name, fault.symptom, message, trip.steps_begun, facts)
+    runtime = trip.rig.runtime
+    entry = trip.rig.ledger.match(trip.case, finding, runtime.version, runtime.provider.name)
+    if entry and entry.is_limit:
+        return Outcome(unsupported=entry.title)
+    return Outcome(replace(finding, known=entry.id if entry else None))

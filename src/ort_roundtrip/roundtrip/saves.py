@@ -1,0 +1,167 @@
+"""The steps that save a model: our writer or onnx's, a session, and ModelCompiler."""
+
+from collections.abc import Iterator
+
+import onnx
+from onnx import TensorProto
+
+from ort_roundtrip.roundtrip.audits import reject, require_sound, total_size
+from ort_roundtrip.roundtrip.sessions import (
+    config_line,
+    given_script,
+    level_constant,
+    session_script,
+)
+from ort_roundtrip.roundtrip.trip import Stage, Trip
+from ort_roundtrip.storage.audit import Problem, changed, misplaced
+from ort_roundtrip.storage.tensors import byte_size, data_files, is_external, prepacked_spans
+from ort_roundtrip.storage.walk import Held, held_tensors
+from ort_roundtrip.storage.writer import belongs_outside, write_external
+from ort_roundtrip.values.steps import Compile, Externalize, OrtSave
+
+_COMPILED_DATA = "compiled.data"
+_CALLBACK = """\
+def locate(name, value, known):
+    size = value.tensor_size_in_bytes() if value.data_type() != 'tensor(string)' else 0
+    if {reuse} and known is not None:
+        return known
+    if not {write} or size < max({min_size}, 1):
+        return None
+    with open({data_path}, 'ab') as stream:
+        stream.write(bytes(-stream.tell() % 4096))
+        offset = stream.tell()
+        stream.write(ctypes.string_at(value.data_ptr(), size))
+    return ort.OrtExternalInitializerInfo({data_name!r}, offset, size)"""
+_COMPILE_TO = {
+    "file": "compiler.compile_to_file({path})",
+    "buffer": "with open({path}, 'wb') as stream:\n    stream.write(compiler.compile_to_bytes())",
+    "stream": "with open({path}, 'wb') as stream:\n    compiler.compile_to_stream(stream.write)",
+}
+
+
+def externalize(trip: Trip, layout: Externalize) -> Stage:
+    before, path = trip.stage, trip.new_path()
+    write_external(before.editable(), before.folder, path, layout)
+    stage = trip.wrote(path)
+    # Odd offsets were asked for, or are what onnx.save gives: loading them is the test.
+    require_sound(trip, stage, tolerate=("unaligned",))
+    reject(trip, stage, misplaced(stage.model, belongs_outside(stage.model, layout)))
+    reject(trip, stage, changed(before.checksums, stage.checksums))
+    reject(trip, stage, _growth(trip, stage))
+    return stage
+
+
+def ort_save(trip: Trip, step: OrtSave) -> Stage:
+    path = trip.new_path(f"model.{step.format}")
+    data_file = step.data_file if step.format == "onnx" else None
+    options = [f"options.optimized_model_filepath = {trip.spell(path)}"]
+    if data_file:
+        key = "session.optimized_model_external_initializers"
+        options.append(config_line(f"{key}_file_name", data_file))
+        options.append(config_line(f"{key}_min_size_in_bytes", step.min_size))
+        if step.prepacks:
+            options.append(config_line("session.save_external_prepacked_constant_initializers", 1))
+    # With no data file of its own, the saved model goes on using the source's.
+    keeps_references = step.format == "onnx" and not data_file
+    trip.run(
+        *_prepare_folder(trip, data_file, keeps_references),
+        *session_script(trip, trip.stage, step.load, options),
+    )
+    stage = trip.scripted(path, graph_changed=True)
+    if step.format == "onnx":
+        _audit_saved(trip, stage, step.min_size if data_file else None, keeps_references)
+        if data_file and step.prepacks and trip.case.options.prepacking:
+            reject(trip, stage, _missing_prepacks(stage.model))
+    return stage
+
+
+def compile_model(trip: Trip, step: Compile) -> Stage:
+    path = trip.new_path()
+    data_path = trip.spell(path.with_name(_COMPILED_DATA))
+    lines = [
+        *_prepare_folder(trip, None, keeps_references=step.weights == "callback-reuse"),
+        *given_script(trip, trip.stage, step.load),
+    ]
+    arguments = [f"graph_optimization_level={level_constant(trip.case.options.level)}"]
+    if step.weights == "data-file":
+        # The name is taken relative to the output file or, without one, to the working folder.
+        if step.target != "file":
+            lines.append("given = os.path.abspath(given) if isinstance(given, str) else given")
+            lines.append(f"os.chdir({trip.spell(path.parent)})")
+        arguments.append(f"external_initializers_file_path={_COMPILED_DATA!r}")
+        arguments.append(f"external_initializers_size_threshold={step.min_size}")
+    elif step.weights.startswith("callback"):
+        callback = _CALLBACK.format(
+            reuse=step.weights == "callback-reuse",
+            write=step.weights == "callback-file",
+            min_size=step.min_size,
+            data_path=data_path,
+            data_name=_COMPILED_DATA,
+        )
+        lines += ["import ctypes", callback]
+        arguments.append("get_initializer_location_func=locate")
+    trip.run(
+        *lines,
+        f"compiler = ort.ModelCompiler(options, given, {', '.join(arguments)})",
+        _COMPILE_TO[step.target].format(path=trip.spell(path)),
+    )
+    stage = trip.scripted(path, graph_changed=True)
+    min_size = step.min_size if step.weights == "data-file" else None
+    _audit_saved(trip, stage, min_size, keeps_references=step.weights == "callback-reuse")
+    return stage
+
+
+def _prepare_folder(trip: Trip, data_file: str | None, keeps_references: bool) -> list[str]:
+    kept = data_files(trip.stage.model) if keeps_references else []
+    folders = {trip.new_path(name).parent for name in ("model", data_file or "model", *kept)}
+    lines = [f"os.makedirs({trip.spell(folder)}, exist_ok=True)" for folder in sorted(folders)]
+    if kept:
+        lines += ["import shutil", f"beside = os.path.dirname({trip.spell(trip.stage.path)})"]
+    return lines + [
+        f"shutil.copyfile(os.path.join(beside, {name!r}), {trip.spell(trip.new_path(name))})"
+        for name in kept
+    ]
+
+
+def _audit_saved(trip: Trip, stage: Stage, min_size: int | None, keeps_references: bool) -> None:
+    def belongs(held: Held) -> bool | None:
+        if held.place != "initializer" or min_size is None or not byte_size(held.tensor):
+            return None
+        return held.tensor.data_type != TensorProto.STRING and byte_size(held.tensor) >= min_size
+
+    require_sound(trip, stage, tolerate=("unaligned", "unreferenced") if keeps_references else ())
+    reject(trip, stage, misplaced(stage.model, belongs))
+    # The optimizer may rewrite a weight under its old name.
+    if trip.case.options.level == "off":
+        reject(trip, stage, changed(trip.stage.checksums, stage.checksums, may_drop=True))
+        reject(trip, stage, _growth(trip, stage, data_only=True))
+
+
+def _missing_prepacks(model: onnx.ModelProto) -> Iterator[Problem]:
+    """A float32 matrix on the right of a MatMul is the plainest case that ORT pre-packs."""
+    overridable = {value.name for value in model.graph.input}
+    packable = {node.input[1] for node in model.graph.node if node.op_type == "MatMul"}
+    for held in held_tensors(model):
+        tensor = held.tensor
+        is_matrix = tensor.data_type == TensorProto.FLOAT and len(tensor.dims) == 2
+        if (
+            held.name in packable - overridable
+            and is_matrix
+            and is_external(tensor)
+            and byte_size(tensor)
+            and not prepacked_spans(tensor)
+        ):
+            yield Problem("unpacked", f"{held.name!r} was saved without its pre-pack", held.name)
+
+
+def _growth(trip: Trip, stage: Stage, data_only: bool = False) -> Iterator[Problem]:
+    """Saving twice in the same way must not take more room."""
+    steps = trip.case.steps[: trip.steps_begun]
+    if len(steps) < 2 or steps[-1] != steps[-2]:
+        return
+    first, second = (
+        total_size(each) - (each.path.stat().st_size if data_only else 0)
+        for each in (trip.stage, stage)
+    )
+    if second > first:
+        yield Problem("growth", f"a second save grew the files from {first} to {second} bytes")

@@ -1,0 +1,53 @@
+"""The model that a case starts from, with its inputs and its tolerances."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.graphs.dtypes import Array
+from ort_roundtrip.graphs.model import generate
+from ort_roundtrip.inputs.derive import derive_inputs
+from ort_roundtrip.storage.audit import audit
+from ort_roundtrip.storage.reader import is_text_model, read_model
+from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.models import ModelFile
+
+Sizes = tuple[int, ...]
+Feed = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: onnx.ModelProto
+    feeds: Callable[[Sizes], Feed]
+    # The binary file that ORT can load as it is, if there is one.
+    path: Path | None = None
+    # Outputs that may differ in their last bits. None for a model that we did not generate.
+    inexact: frozenset[str] | None = None
+
+    @property
+    def is_generated(self) -> bool:
+        return self.inexact is not None
+
+
+def subject_of(case: Case, newest_opset: int) -> Subject:
+    if isinstance(case.model, ModelFile):
+        return _from_file(case.model, case.seed)
+    generated = generate(case.model, case.seed, newest_opset)
+    return Subject(generated.model, generated.feeds, inexact=generated.inexact)
+
+
+def _from_file(given: ModelFile, seed: int) -> Subject:
+    # Not resolved: the data files lie beside a symbolic link, not beside its target.
+    path = Path(given.path).absolute()
+    model = read_model(path)
+    if wrong := [problem.message for problem in audit(model, path.parent) if not problem.is_waste]:
+        raise InputError(f"{given.path} is damaged: {wrong[0]}.")
+    return Subject(
+        model,
+        lambda sizes: derive_inputs(model, given, sizes, seed),
+        None if is_text_model(path) else path,
+    )

@@ -1,0 +1,55 @@
+"""Which pairs of features a run has met, and draws that prefer the pairs it has not."""
+
+import random
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# How much likelier a choice becomes when every pair that it would make is new.
+_NOVELTY_BONUS = 30
+
+
+class Coverage:
+    def __init__(self) -> None:
+        self.partners: dict[str, set[str]] = defaultdict(set)
+
+    def add(self, features: Collection[str]) -> None:
+        for feature in features:
+            self.partners[feature].update(features)
+
+    def totals(self) -> dict[str, int]:
+        pairs = sum(len(others) - 1 for others in self.partners.values()) // 2
+        return {"features": len(self.partners), "pairs": pairs}
+
+    def to_json(self) -> dict[str, Any]:
+        """A square table: a row of 0s and 1s for each feature, in the features' own order."""
+        names = sorted(self.partners)
+        return {"met": {a: "".join("01"[b in self.partners[a]] for b in names) for a in names}}
+
+    def merge(self, other: dict[str, Any]) -> None:
+        for name, row in other["met"].items():
+            pairs = zip(other["met"], row, strict=True)
+            self.partners[name].update(partner for partner, met in pairs if met == "1")
+
+
+class PairSeeker:
+    """A `Pick` for one case. It leans to the choices that make new pairs with those made."""
+
+    def __init__(self, rng: random.Random, coverage: Coverage, excluded: Collection[str]) -> None:
+        self._rng, self._coverage, self._excluded = rng, coverage, excluded
+        self.chosen: set[str] = set()
+
+    def __call__(self, features: Sequence[str] | None, choices: Sequence[T]) -> T:
+        if features is None:
+            return self._rng.choice(choices)
+        (index,) = self._rng.choices(range(len(choices)), [self._weight(f) for f in features])
+        self.chosen.add(features[index])
+        return choices[index]
+
+    def _weight(self, feature: str) -> float:
+        if feature in self._excluded:
+            return 0
+        new_pairs = len(self.chosen.difference(self._coverage.partners.get(feature, ())))
+        return 1 + _NOVELTY_BONUS * new_pairs / (len(self.chosen) or 1)

@@ -1,0 +1,168 @@
+"""Draw the parts of a case. Each axis is drawn on its own, so any combination can appear.
+
+The choices come from a `Pick`: Hypothesis in the gate, and pair coverage in a search.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Protocol, TypeVar
+
+import ort_roundtrip.graphs.blocks  # noqa: F401 (registers the blocks)
+from ort_roundtrip.graphs.features import feature
+from ort_roundtrip.graphs.owners import OWNERS
+from ort_roundtrip.graphs.registry import BLOCKS
+from ort_roundtrip.roundtrip.moves import FOLDER_LAYOUTS
+from ort_roundtrip.roundtrip.rewrites import REWRITES, TAKES_NO_ZERO
+from ort_roundtrip.roundtrip.runner import is_well_formed
+from ort_roundtrip.roundtrip.sessions import LOADS
+from ort_roundtrip.values.base import Value
+from ort_roundtrip.values.case import Case, Options
+from ort_roundtrip.values.models import Block, Recipe
+from ort_roundtrip.values.steps import (
+    Compile,
+    Externalize,
+    FixShapes,
+    Move,
+    OrtSave,
+    Reload,
+    Step,
+)
+
+T = TypeVar("T")
+V = TypeVar("V", bound=Value)
+
+SHAPES = {
+    "static": ("static",),
+    "dynamic": ("batch", "batch", "sequence", "unnamed"),
+    "any": ("batch", "batch", "batch", "static", "sequence", "unnamed"),
+}
+
+
+class Pick(Protocol):
+    def __call__(self, features: Sequence[str] | None, choices: Sequence[T]) -> T:
+        """One of `choices`. `features` names each; None marks a choice that is not a feature."""
+
+
+def _axis(pick: Pick, tag: str, name: str, choices: Sequence[T]) -> T:
+    return pick([feature(tag, name, choice) for choice in choices], choices)
+
+
+def _vary(pick: Pick, value: V, *names: str) -> V:
+    axes = value.axes()
+    return replace(value, **{name: _axis(pick, value.tag, name, axes[name]) for name in names})
+
+
+def _load(pick: Pick) -> str:
+    return _axis(pick, "", "load", ["path", "path", *LOADS])
+
+
+def draw_block(pick: Pick, kinds: Sequence[str] | None = None) -> Block:
+    names = [name for name in kinds or BLOCKS for _ in range(BLOCKS[name].share)]
+    name = _axis(pick, "block", "kind", names)
+    kind = BLOCKS[name]
+    options = [(key, _axis(pick, "block", key, choices)) for key, choices in kind.options.items()]
+    depth = pick(None, (0, 0, 0, 0, 1, 1, 1, 2))
+    block = Block(
+        name,
+        dtype=_axis(pick, "block", "dtype", kind.dtypes),
+        owners=tuple(_axis(pick, "block", "owners", ["if", *OWNERS]) for _ in range(depth)),
+        options=tuple((key, value) for key, value in options if value != kind.options[key][0]),
+    )
+    return _vary(
+        pick,
+        block,
+        "holder",
+        "encoding",
+        "role",
+        *(["size"] if kind.sized else []),
+        *(["captured"] if block.owners else []),
+        *(["condition"] if {"if", "loop"} & set(block.owners) else []),
+        *(["twin_names"] if "if" in block.owners else []),
+    )
+
+
+def draw_recipe(pick: Pick, shapes: str = "any", kinds: Sequence[str] | None = None) -> Recipe:
+    blocks = [draw_block(pick, kinds)]
+    for _ in range(pick(None, (0, 0, 1, 1, 2, 3))):
+        blocks.append(_vary(pick, draw_block(pick, kinds), "chained"))
+    inputs = [_axis(pick, "recipe", "inputs", SHAPES[shapes])]
+    for _ in range(pick(None, (0, 0, 0, 1, 2))):
+        others = SHAPES["static" if shapes == "static" else "any"]
+        inputs.append(_axis(pick, "recipe", "inputs", others))
+    return _vary(
+        pick,
+        Recipe(tuple(blocks), tuple(inputs)),
+        "opset",
+        "named_nodes",
+        *(["columns"] if shapes != "static" else []),
+        *(["static_rows"] if "static" in inputs else []),
+    )
+
+
+def draw_options(pick: Pick) -> Options:
+    return _vary(pick, Options(), "level", "prepacking")
+
+
+def draw_externalize(pick: Pick, writer: str | None = None) -> Externalize:
+    step = Externalize(writer) if writer else _vary(pick, Externalize(), "writer")
+    step = _vary(pick, step, "threshold", "data_file", "file_per_tensor", "attributes")
+    if step.writer == "onnx":
+        return step
+    return _vary(pick, step, "alignment", "sparse", "reverse", "terse")
+
+
+def draw_ort_save(pick: Pick, format: str | None = None) -> OrtSave:
+    step = OrtSave(format) if format else _vary(pick, OrtSave(), "format")
+    step = replace(step, load=_load(pick))
+    if step.format == "onnx":
+        step = _vary(pick, step, "data_file")
+    return _vary(pick, step, "min_size", "prepacks") if step.data_file else step
+
+
+def draw_compile(pick: Pick) -> Compile:
+    step = _vary(pick, Compile(load=_load(pick)), "target", "weights")
+    return _vary(pick, step, "min_size") if step.weights.endswith("file") else step
+
+
+def draw_fix_shapes(pick: Pick, route: str | None = None) -> FixShapes:
+    route = route or _axis(pick, "fix-shapes", "route", ["ours", *REWRITES])
+    sizes = [s for s in FixShapes.axes()["sizes"] if 0 not in s or route not in TAKES_NO_ZERO]
+    return FixShapes(route, _axis(pick, "fix-shapes", "sizes", sizes))
+
+
+def draw_move(pick: Pick) -> Move:
+    return _vary(pick, Move(_axis(pick, "move", "layout", list(FOLDER_LAYOUTS))), "folder")
+
+
+def draw_reload(pick: Pick) -> Reload:
+    return _vary(pick, Reload(_load(pick)), "sizes")
+
+
+_STEP_DRAWS: dict[str, Any] = {
+    Externalize.tag: draw_externalize,
+    FixShapes.tag: draw_fix_shapes,
+    OrtSave.tag: draw_ort_save,
+    Compile.tag: draw_compile,
+    Move.tag: draw_move,
+    Reload.tag: draw_reload,
+}
+_FIRST_STEPS = ("externalize", "externalize", "externalize", "fix-shapes", "save", "compile")
+_LATER_STEPS = ("fix-shapes", "save", "save", "compile", "move", "move", "externalize", "again")
+
+
+def draw_steps(pick: Pick) -> tuple[Step, ...]:
+    steps: tuple[Step, ...] = ()
+    for _ in range(pick(None, (1, 2, 2, 2, 3, 3, 4))):
+        tags = _LATER_STEPS if steps else _FIRST_STEPS
+        tag = pick([f"step={tag}" for tag in tags], tags)
+        step = steps[-1] if tag == "again" else _STEP_DRAWS[tag](pick)
+        # A rewrite starts again from the dynamic model, so check the last one's result first.
+        reruns = isinstance(step, FixShapes) and any(isinstance(s, FixShapes) for s in steps)
+        longer = (*steps, Reload(), step) if reruns else (*steps, step)
+        if is_well_formed(longer):
+            steps = longer
+    return (*steps, draw_reload(pick))
+
+
+def draw_case(pick: Pick) -> Case:
+    return Case(draw_recipe(pick), draw_steps(pick), draw_options(pick), pick(None, range(1000)))

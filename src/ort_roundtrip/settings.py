@@ -1,0 +1,105 @@
+"""The options that pytest and the commands share. Every pytest run imports this: keep it light."""
+
+import math
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+GATE_SEED = 1
+DEFAULT_OUT = "ort-report"
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+OPTIONS: dict[str, dict[str, Any]] = {
+    "--ort": {
+        "metavar": "SPEC",
+        "help": "runtime under test: a version, comma-separated pins, a wheel or a Python "
+        "interpreter (default: this interpreter)",
+    },
+    "--ort-baseline": {
+        "metavar": "SPEC",
+        "help": "runtime that gives the expected outputs and timings (default: the one under test)",
+    },
+    "--ort-provider": {
+        "metavar": "NAME",
+        "help": "cpu (default), openvino, migraphx, or an execution provider's full name",
+    },
+    "--ort-model": {
+        "metavar": "PATH",
+        "action": "append",
+        "help": "also put this model through the suite; repeatable",
+    },
+    "--ort-seed": {
+        "metavar": "N",
+        "type": _seed,
+        "help": f"seed of all that is drawn (default: {GATE_SEED}; a search draws its own)",
+    },
+    "--ort-explore": {
+        "metavar": "SECONDS",
+        "type": _seconds,
+        "help": "search that long, past each finding, in place of the gate's examples and timings",
+    },
+    "--ort-ledger": {"metavar": "FILE|off", "help": "extra known bugs, or none at all"},
+    "--ort-timeout": {
+        "metavar": "SECONDS",
+        "type": _seconds,
+        "help": "when a step counts as hung (default: 20, or 600 for a model file)",
+    },
+    "--ort-out": {
+        "metavar": "DIR",
+        "help": f"where the report and failure bundles go (default: under {DEFAULT_OUT})",
+    },
+}
+
+
+def add_options(add: Callable[..., Any], names: Iterable[str] = OPTIONS) -> None:
+    for name in names:
+        add(name, **OPTIONS[name])
+
+
+def any_given(parsed: Namespace) -> bool:
+    return any(getattr(parsed, name[2:].replace("-", "_"), None) is not None for name in OPTIONS)
+
+
+@dataclass(frozen=True)
+class Settings:
+    out: Path
+    runtime: str | None = None
+    baseline: str | None = None
+    provider: str = "cpu"
+    models: tuple[str, ...] = ()
+    seed: int = GATE_SEED
+    explore: float | None = None
+    ledger: str | None = None
+    timeout: float | None = None
+
+    @classmethod
+    def from_arguments(cls, parsed: Namespace, default_out: Path = Path(DEFAULT_OUT)) -> "Settings":
+        given = vars(parsed)
+        return cls(
+            out=Path(given.get("ort_out") or default_out).expanduser().absolute(),
+            runtime=given.get("ort"),
+            baseline=given.get("ort_baseline"),
+            provider=given.get("ort_provider") or "cpu",
+            models=tuple(str(Path(path).expanduser()) for path in given.get("ort_model") or ()),
+            seed=GATE_SEED if given.get("ort_seed") is None else given["ort_seed"],
+            explore=given.get("ort_explore"),
+            ledger=given.get("ort_ledger"),
+            timeout=given.get("ort_timeout"),
+        )

@@ -1,0 +1,1 @@
+"""Fix the free dimensions of a graph. No ORT here, and no weight is read."""

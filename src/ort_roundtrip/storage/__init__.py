@@ -1,0 +1,1 @@
+"""Read, write and audit where a model keeps its tensors. No ORT here."""

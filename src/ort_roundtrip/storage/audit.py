@@ -1,0 +1,135 @@
+"""Is a model's external-data layout sound? Nothing here runs the model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import NamedTuple
+
+import onnx
+
+from ort_roundtrip.storage.tensors import (
+    Span,
+    byte_size,
+    checksum,
+    is_external,
+    prepacked_spans,
+    span_of,
+)
+from ort_roundtrip.storage.walk import Held, bodies, held_tensors
+from ort_roundtrip.values.models import MIB
+
+PAGE = 4096
+# Writers pad to at most this, the granularity at which Windows maps files.
+_MOST_PADDING = 65_536
+
+Checksums = dict[tuple[str, int, tuple[int, ...]], set[int]]
+
+
+class Problem(NamedTuple):
+    kind: str
+    message: str
+    tensor: str = ""
+
+    @property
+    def is_waste(self) -> bool:
+        """It costs space or time, but the model is right."""
+        return self.kind in ("unaligned", "unreferenced")
+
+
+def audit(model: onnx.ModelProto, folder: Path) -> list[Problem]:
+    problems = list(_repeated_names(model))
+    files: dict[str, list[tuple[Span, str]]] = defaultdict(list)
+    for held in held_tensors(model):
+        if is_external(held.tensor):
+            problems += _reference_problems(held)
+            for span in (span_of(held.tensor), *prepacked_spans(held.tensor)):
+                files[span.location].append((span, held.name))
+    for location, spans in files.items():
+        if not _is_address(location) and not _leaves_folder(location):
+            problems += _file_problems(folder, location, sorted(spans))
+    return sorted(problems, key=lambda problem: problem.is_waste)
+
+
+def _is_address(location: str) -> bool:
+    return "_MEM_ADDR_" in location
+
+
+def _leaves_folder(location: str) -> bool:
+    forms = (PurePosixPath(location), PureWindowsPath(location))
+    return any(form.anchor or ".." in form.parts for form in forms)
+
+
+def _repeated_names(model: onnx.ModelProto) -> Iterator[Problem]:
+    for graph in (body for body in bodies(model) if isinstance(body, onnx.GraphProto)):
+        for name, count in Counter(tensor.name for tensor in graph.initializer).items():
+            if count > 1:
+                yield Problem("repeated", f"initializer {name!r} is listed {count} times", name)
+
+
+def _reference_problems(held: Held) -> Iterator[Problem]:
+    name, span, size = held.name, span_of(held.tensor), byte_size(held.tensor)
+    if _is_address(span.location):
+        yield Problem("address", f"{name!r} is saved as a memory address: {span.location}", name)
+        return
+    if _leaves_folder(span.location):
+        yield Problem("outside", f"{name!r} points outside the folder: {span.location!r}", name)
+    if span.length != size:
+        yield Problem("length", f"{name!r} has length {span.length}; its shape needs {size}", name)
+    if size > MIB and span.offset % PAGE:
+        where = f"starts at unaligned offset {span.offset}, off a page boundary"
+        yield Problem("unaligned", f"{name!r} is over 1 MiB and {where}", name)
+
+
+def _file_problems(folder: Path, location: str, spans: list[tuple[Span, str]]) -> Iterator[Problem]:
+    path = folder / location
+    if not path.is_file():
+        name = spans[0][1]
+        yield Problem("missing", f"{name!r} points at {location!r}, which does not exist", name)
+        return
+    size, end, unreferenced = path.stat().st_size, 0, 0
+    previous: tuple[Span | None, str] = (None, "")
+    for span, name in spans:
+        if span.offset < 0 or span.offset + span.length > size:
+            wanted = f"bytes {span.offset} to {span.offset + span.length} of {location!r}"
+            yield Problem("range", f"{name!r} needs {wanted}, which has {size}", name)
+        # Two tensors may share all their bytes, as tied weights do.
+        if span.length and span.offset < end and span != previous[0]:
+            yield Problem("overlap", f"{name!r} overlaps {previous[1]!r} in {location!r}", name)
+        gap = span.offset - end
+        # Padding ends on a power of two that is larger than itself.
+        if gap > 0 and gap >= min(span.offset & -span.offset, _MOST_PADDING):
+            unreferenced += gap
+        if span.offset + span.length > end:
+            end, previous = span.offset + span.length, (span, name)
+    if unreferenced := unreferenced + max(size - end, 0):
+        yield Problem("unreferenced", f"{unreferenced} bytes of {location!r} belong to no tensor")
+
+
+def misplaced(model: onnx.ModelProto, belongs: Callable[[Held], bool | None]) -> Iterator[Problem]:
+    """Tensors on the wrong side of a threshold. `belongs` gives None where either will do."""
+    for held in held_tensors(model):
+        wanted = belongs(held)
+        if wanted is not None and wanted != is_external(held.tensor):
+            kind, right = ("inline", "external") if wanted else ("external", "inline")
+            about = f"{held.name!r} ({byte_size(held.tensor)} bytes)"
+            yield Problem(kind, f"{about} is {kind}, but should be {right}", held.name)
+
+
+def checksums(model: onnx.ModelProto, folder: Path) -> Checksums:
+    """By name, type and shape. Several tensors share a key when subgraphs repeat a name."""
+    found: Checksums = defaultdict(set)
+    for held in held_tensors(model):
+        name = f"{held.name} ({held.place})" if held.place.startswith("sparse") else held.name
+        found[name, held.tensor.data_type, tuple(held.tensor.dims)].add(
+            checksum(held.tensor, folder)
+        )
+    return dict(found)
+
+
+def changed(before: Checksums, after: Checksums, may_drop: bool = False) -> Iterator[Problem]:
+    for key, sums in before.items():
+        name = key[0]
+        if key not in after and not may_drop:
+            yield Problem("lost", f"{name!r} is gone, or has another type or shape", name)
+        elif not after.get(key, sums) <= sums:
+            yield Problem("changed", f"{name!r} no longer leads to the same bytes", name)

@@ -1,0 +1,105 @@
+"""The bytes of one tensor, wherever they are."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.storage.walk import held_tensors
+
+_CHUNK = 1 << 22
+_PACKED_BITS: dict[int, int] = {
+    TensorProto.INT4: 4,
+    TensorProto.UINT4: 4,
+    TensorProto.FLOAT4E2M1: 4,
+    TensorProto.INT2: 2,
+    TensorProto.UINT2: 2,
+}
+_DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
+
+
+class Span(NamedTuple):
+    location: str
+    offset: int
+    length: int
+
+
+def is_external(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def byte_size(tensor: TensorProto) -> int:
+    """The size that the shape and type call for."""
+    if tensor.data_type == TensorProto.STRING:
+        return sum(map(len, tensor.string_data))
+    bits = _PACKED_BITS.get(tensor.data_type)
+    bits = bits or helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize * 8
+    return (math.prod(tensor.dims) * bits + 7) // 8
+
+
+def span_of(tensor: TensorProto) -> Span:
+    keys = {entry.key: entry.value for entry in tensor.external_data}
+    try:
+        length = int(keys.get("length") or byte_size(tensor))
+        return Span(keys.get("location", ""), int(keys.get("offset") or 0), length)
+    except ValueError:
+        raise InputError(f"The offset or length of {tensor.name!r} is no number: {keys}.") from None
+
+
+def prepacked_spans(tensor: TensorProto) -> list[Span]:
+    """Where ORT put the tensor's pre-packed forms: `kernel|offset;length;checksum|...`."""
+    packs = [entry.value for entry in tensor.external_data if entry.key.startswith("prepacked")]
+    blobs = [blob.split(";") for pack in packs for blob in pack.split("|")[1:]]
+    return [Span(span_of(tensor).location, int(blob[0]), int(blob[1])) for blob in blobs]
+
+
+def data_files(model: onnx.ModelProto) -> list[str]:
+    external = (held.tensor for held in held_tensors(model) if is_external(held.tensor))
+    return sorted({span_of(tensor).location for tensor in external})
+
+
+def chunks(tensor: TensorProto, folder: Path) -> Iterator[bytes]:
+    """The tensor's raw bytes, a few MiB at a time."""
+    if tensor.data_type == TensorProto.STRING:
+        yield b"\0".join(tensor.string_data)
+    elif is_external(tensor):
+        yield from _read(folder, span_of(tensor))
+    elif tensor.HasField("raw_data"):
+        yield tensor.raw_data
+    elif byte_size(tensor):
+        yield numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
+
+
+def _read(folder: Path, span: Span) -> Iterator[bytes]:
+    with (folder / span.location).open("rb") as stream:
+        stream.seek(span.offset)
+        for start in range(0, span.length, _CHUNK):
+            wanted = min(_CHUNK, span.length - start)
+            chunk = stream.read(wanted)
+            if len(chunk) < wanted:
+                raise InputError(f"{folder / span.location} is cut short.")
+            yield chunk
+
+
+def checksum(tensor: TensorProto, folder: Path) -> int:
+    value = 0
+    for chunk in chunks(tensor, folder):
+        value = zlib.crc32(chunk, value)
+    return value
+
+
+def clear_data(tensor: TensorProto) -> None:
+    for name in (*_DATA_FIELDS, "external_data", "data_location"):
+        tensor.ClearField(name)
+
+
+def make_inline(tensor: TensorProto, folder: Path) -> None:
+    if is_external(tensor):
+        data = b"".join(chunks(tensor, folder))
+        clear_data(tensor)
+        tensor.raw_data = data

@@ -1,0 +1,124 @@
+"""Write a model with external data: by our own streaming writer, or by `onnx.save`."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from ort_roundtrip.storage.shape_inputs import shape_inputs
+from ort_roundtrip.storage.tensors import (
+    byte_size,
+    chunks,
+    clear_data,
+    data_files,
+    make_inline,
+)
+from ort_roundtrip.storage.walk import Held, held_tensors
+from ort_roundtrip.values.steps import Externalize
+
+
+def belongs_outside(model: onnx.ModelProto, layout: Externalize) -> Callable[[Held], bool]:
+    """The test of whether `layout` sends one of this model's tensors to a data file."""
+    inline = shape_inputs(model)
+    places = {
+        "initializer": True,
+        "attribute": layout.attributes,
+        "sparse-values": layout.sparse and layout.writer == "ours",
+        "sparse-indices": False,
+    }
+
+    def test(held: Held) -> bool:
+        return (
+            places[held.place]
+            and held.tensor.data_type != TensorProto.STRING
+            and held.name not in inline
+            and byte_size(held.tensor) >= layout.threshold
+        )
+
+    return test
+
+
+def write_external(
+    model: onnx.ModelProto, source_folder: Path, target: Path, layout: Externalize
+) -> None:
+    """Write `model`, whose data files are in `source_folder`, into a new folder.
+
+    `model` is changed to match what was written.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    write = _write_with_onnx if layout.writer == "onnx" else _write_streaming
+    write(model, source_folder, target, layout)
+
+
+def _write_streaming(
+    model: onnx.ModelProto, source_folder: Path, target: Path, layout: Externalize
+) -> None:
+    is_outside = belongs_outside(model, layout)
+    outside = []
+    for held in held_tensors(model):
+        if is_outside(held):
+            outside.append(held.tensor)
+        else:
+            make_inline(held.tensor, source_folder)
+    if layout.reverse:
+        outside.reverse()
+    name = PurePosixPath(layout.data_file)
+    if layout.file_per_tensor:
+        files = {str(name.with_stem(f"{name.stem}-{i}")): [t] for i, t in enumerate(outside)}
+    else:
+        files = {str(name): outside} if outside else {}
+    for location, tensors in files.items():
+        path = target.parent / location
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as stream:
+            for tensor in tensors:
+                stream.write(bytes(-stream.tell() % layout.alignment))
+                offset = stream.tell()
+                stream.writelines(chunks(tensor, source_folder))
+                _point_at(tensor, location, offset, layout.terse)
+    target.write_bytes(model.SerializeToString())
+
+
+def _point_at(tensor: TensorProto, location: str, offset: int, terse: bool) -> None:
+    clear_data(tensor)
+    tensor.data_location = TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value=location)
+    if offset or not terse:
+        tensor.external_data.add(key="offset", value=str(offset))
+    if not terse:
+        tensor.external_data.add(key="length", value=str(byte_size(tensor)))
+
+
+def _write_with_onnx(
+    model: onnx.ModelProto, source_folder: Path, target: Path, layout: Externalize
+) -> None:
+    # onnx.save moves raw data and leaves typed fields, so that is how to tell it what may go.
+    inline = shape_inputs(model)
+    for held in held_tensors(model):
+        tensor = held.tensor
+        make_inline(tensor, source_folder)
+        if held.name in inline and tensor.HasField("raw_data"):
+            values = numpy_helper.to_array(tensor).ravel()
+            tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, tensor.dims, values))
+        elif held.name not in inline and tensor.data_type != TensorProto.STRING:
+            data = b"".join(chunks(tensor, source_folder))
+            clear_data(tensor)
+            tensor.raw_data = data
+    (target.parent / layout.data_file).parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(
+        model,
+        target,
+        save_as_external_data=True,
+        all_tensors_to_one_file=not layout.file_per_tensor,
+        location=layout.data_file,
+        size_threshold=layout.threshold,
+        convert_attribute=layout.attributes,
+    )
+
+
+def copy_data_files(model: onnx.ModelProto, source_folder: Path, target_folder: Path) -> None:
+    for location in data_files(model):
+        (target_folder / location).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source_folder / location, target_folder / location)

@@ -1,0 +1,76 @@
+"""Hypothesis strategies for models, steps and whole cases."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
+
+from hypothesis import strategies as st
+
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.graphs.registry import BLOCKS
+from ort_roundtrip.search import draw
+from ort_roundtrip.values.case import Case, Options
+from ort_roundtrip.values.models import Recipe
+from ort_roundtrip.values.steps import Compile, Externalize, FixShapes, Move, OrtSave, Reload
+
+T = TypeVar("T")
+
+
+def _drawing(function: Callable[..., T], *arguments: Any) -> st.SearchStrategy[T]:
+    @st.composite
+    def drawn(take: st.DrawFn) -> T:
+        def pick(features: Sequence[str] | None, choices: Sequence[Any]) -> Any:
+            return choices[take(st.integers(0, len(choices) - 1))]
+
+        return function(pick, *arguments)
+
+    return drawn()
+
+
+def models(
+    *, shapes: Literal["any", "static", "dynamic"] = "any", blocks: Sequence[str] | None = None
+) -> st.SearchStrategy[Recipe]:
+    """Recipes for valid models. `blocks` limits the kinds of block that they are made of."""
+    if shapes not in draw.SHAPES:
+        raise InputError(f"shapes is {shapes!r}; use one of {', '.join(draw.SHAPES)}.")
+    if unknown := [name for name in blocks or () if name not in BLOCKS]:
+        raise InputError(f"There is no block {unknown[0]!r}; use one of {', '.join(BLOCKS)}.")
+    return _drawing(draw.draw_recipe, shapes, blocks)
+
+
+def layouts(*, writer: Literal["ours", "onnx"] | None = None) -> st.SearchStrategy[Externalize]:
+    """Ways to save with external data, without ORT."""
+    return _drawing(draw.draw_externalize, writer)
+
+
+def ort_saves(*, format: Literal["onnx", "ort"] | None = None) -> st.SearchStrategy[OrtSave]:
+    """Ways for a session to save its optimized model."""
+    return _drawing(draw.draw_ort_save, format)
+
+
+def compilations() -> st.SearchStrategy[Compile]:
+    """Ways to save through ModelCompiler."""
+    return _drawing(draw.draw_compile)
+
+
+def rewrites(*, route: str | None = None) -> st.SearchStrategy[FixShapes]:
+    """Ways to fix shapes, and sizes to fix them to."""
+    return _drawing(draw.draw_fix_shapes, route)
+
+
+def moves() -> st.SearchStrategy[Move]:
+    """Folder layouts and names."""
+    return _drawing(draw.draw_move)
+
+
+def reloads() -> st.SearchStrategy[Reload]:
+    """Ways to load a model, and input sizes to run it on."""
+    return _drawing(draw.draw_reload)
+
+
+def session_options() -> st.SearchStrategy[Options]:
+    return _drawing(draw.draw_options)
+
+
+def cases() -> st.SearchStrategy[Case]:
+    """Any model, through any sequence of steps."""
+    return _drawing(draw.draw_case)

@@ -1,0 +1,75 @@
+"""What all values share: axes to draw from, a short repr, and a JSON form."""
+
+from dataclasses import MISSING, Field, dataclass, field, fields
+from typing import Any, ClassVar, TypeVar
+
+from ort_roundtrip.errors import InputError
+
+T = TypeVar("T")
+Scalar = str | int | float | bool | None
+
+_TYPES: dict[str, type["Value"]] = {}
+
+
+def axis(simplest: T, *others: T) -> T:
+    """A field that the search varies. It defaults, and shrinks, to its first choice.
+
+    Stored cases leave defaults out, so a default is part of the format and never changes.
+    Repeating a choice makes it more likely.
+    """
+    return field(default=simplest, metadata={"choices": (simplest, *others)})
+
+
+@dataclass(frozen=True, repr=False)
+class Value:
+    # Names the type in JSON, in ledger triggers and in coverage. For a step it is the stage too.
+    tag: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "tag" in vars(cls):
+            _TYPES[cls.tag] = cls
+
+    def __post_init__(self) -> None:
+        """Reject a misspelt choice here, where it would otherwise act as the default."""
+        for name, choices in self.axes().items():
+            given = getattr(self, name)
+            is_word = all(isinstance(choice, str) for choice in choices)
+            if is_word and given not in choices and name not in self.open_axes:
+                known = ", ".join(dict.fromkeys(choices))
+                raise InputError(f"{type(self).__name__}.{name} is {given!r}; use one of {known}.")
+
+    # Axes whose choices are only examples, such as file names.
+    open_axes: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def axes(cls) -> dict[str, tuple[Any, ...]]:
+        return {f.name: f.metadata["choices"] for f in fields(cls) if "choices" in f.metadata}
+
+    def non_default(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if not self._is_default(f)}
+
+    def _is_default(self, f: Field[Any]) -> bool:
+        return f.default is not MISSING and bool(getattr(self, f.name) == f.default)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in self.non_default().items())
+        return f"{type(self).__name__}({shown})"
+
+
+def to_json(value: Any) -> Any:
+    if isinstance(value, Value):
+        return {"type": value.tag} | {k: to_json(v) for k, v in value.non_default().items()}
+    return [to_json(item) for item in value] if isinstance(value, tuple) else value
+
+
+def from_json(data: Any) -> Any:
+    if isinstance(data, list):
+        return tuple(from_json(item) for item in data)
+    if not isinstance(data, dict):
+        return data
+    if data.get("type") not in _TYPES:
+        raise InputError(f"Unknown type {data.get('type')!r}. A newer ort-roundtrip may read it.")
+    try:
+        return _TYPES[data["type"]](**{k: from_json(v) for k, v in data.items() if k != "type"})
+    except TypeError as error:
+        raise InputError(f"Cannot read a {data['type']}: {error}") from None

@@ -1,0 +1,29 @@
+"""A case: everything that decides one round trip, apart from the runtime."""
+
+from dataclasses import dataclass
+
+from ort_roundtrip.values.base import Value, axis
+from ort_roundtrip.values.models import ModelFile, Recipe
+from ort_roundtrip.values.steps import Step
+
+
+@dataclass(frozen=True, repr=False)
+class Options(Value):
+    """Session options. The baseline gets the same ones."""
+
+    tag = "options"
+
+    level: str = axis("all", "all", "off", "basic", "extended", "layout")
+    prepacking: bool = axis(True, True, True, False)
+    # Further session config entries, by their full keys.
+    config: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Case(Value):
+    tag = "case"
+
+    model: Recipe | ModelFile
+    steps: tuple[Step, ...] = ()
+    options: Options = Options()
+    seed: int = 0

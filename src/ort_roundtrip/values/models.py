@@ -1,0 +1,75 @@
+"""Which model a case starts from: a recipe, or a file."""
+
+from dataclasses import dataclass
+
+from ort_roundtrip.values.base import Scalar, Value, axis
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True, repr=False)
+class Block(Value):
+    """One idea in a graph, and how its weights are held."""
+
+    tag = "block"
+
+    kind: str = "matmul"
+    # Bytes of the main weight, as nearly as the block and the dtype allow.
+    size: int = axis(
+        4096, 4096, 0, 4, 8, 124, 127, 128, 132, 1020, 1023, 1024, 1028, 4100, 20_011, 65_536,
+        MIB, MIB + 4, MIB + 4444, 3 * MIB + 12,
+    )  # fmt: skip
+    dtype: str = "float32"
+    holder: str = axis(
+        "initializer", "initializer", "initializer", "constant", "constant-list", "overridable",
+        "overridden", "sparse", "sparse-constant",
+    )  # fmt: skip
+    encoding: str = axis("raw", "raw", "typed")
+    # A second role for the main weight. "unused" and "copy" add a weight beside it.
+    role: str = axis("operand", "operand", "operand", "output", "shared", "unused", "copy")
+    # The bodies that the block sits in, outermost first: if, loop, scan or function.
+    owners: tuple[str, ...] = ()
+    # The weights stay in the main graph, and the innermost body captures them.
+    captured: bool = axis(False, False, True)
+    # Where an If's condition and a Loop's trip count come from.
+    condition: str = axis("input", "constant", "shape")
+    # Both branches of an If use the same names for their values.
+    twin_names: bool = axis(False, True)
+    # Read the previous block's result, where it has a suitable one, not the model's input.
+    chained: bool = axis(False, True)
+    # The choices that this kind of block declares; one left out takes its first choice.
+    options: tuple[tuple[str, Scalar], ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Recipe(Value):
+    """A generated model. With the case's seed it decides every byte."""
+
+    tag = "recipe"
+
+    blocks: tuple[Block, ...] = (Block(),)
+    # Each input is a matrix, given here by its rows: "static", "unnamed" or a dimension's name.
+    inputs: tuple[str, ...] = ("batch",)
+    columns: str = axis("static", "static", "static", "named", "unnamed")
+    static_rows: int = axis(2, 2, 1, 0, 5)
+    # Raised to what the blocks need, and lowered to the newest that the runtime takes.
+    opset: int = axis(13, *range(14, 29))
+    named_nodes: bool = axis(False, True)
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.columns != "static" or any(rows != "static" for rows in self.inputs)
+
+
+@dataclass(frozen=True, repr=False)
+class ModelFile(Value):
+    """A model on disk, which is only ever read, and what its user said about it."""
+
+    tag = "model-file"
+
+    path: str
+    dims: tuple[tuple[str, int], ...] = ()
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    # A file of input values, in place of derived ones.
+    inputs: str | None = None
+    rtol: float | None = None

@@ -1,0 +1,97 @@
+"""The things that can be done to a model on its round trip."""
+
+from dataclasses import dataclass
+
+from ort_roundtrip.values.base import Value, axis
+
+_DATA_FILES = ("model.data", "model.data", "weights/all.bin", "poids légers 重み.bin")
+_THRESHOLDS = (1024, 0, 0, 8, 127, 128, 129, 4096, 4097, 1 << 30)
+
+
+@dataclass(frozen=True, repr=False)
+class Step(Value):
+    pass
+
+
+@dataclass(frozen=True, repr=False)
+class Externalize(Step):
+    """Save with external data, without ORT. Shape inputs stay inline, as ORT requires."""
+
+    tag = "externalize"
+    open_axes = ("data_file",)
+
+    writer: str = axis("ours", "ours", "onnx")
+    # A tensor of at least this many bytes goes to a data file.
+    threshold: int = axis(*_THRESHOLDS[:-1], 0)
+    data_file: str = axis(*_DATA_FILES)
+    file_per_tensor: bool = axis(False, False, True)
+    # Also the tensors in attributes, such as a Constant's value.
+    attributes: bool = axis(False, True)
+    # The rest is for our writer alone.
+    alignment: int = axis(4096, 1, 1, 16, 64, 65_536)
+    sparse: bool = axis(False, True)
+    reverse: bool = axis(False, True)
+    # Leave out an offset of 0, and the length, as the format allows.
+    terse: bool = axis(False, False, True)
+
+
+@dataclass(frozen=True, repr=False)
+class OrtSave(Step):
+    """Have a session save its optimized model."""
+
+    tag = "save"
+    open_axes = ("data_file",)
+
+    format: str = axis("onnx", "onnx", "onnx", "onnx", "ort")
+    data_file: str | None = axis(None, *_DATA_FILES)
+    min_size: int = axis(*_THRESHOLDS)
+    prepacks: bool = axis(False, True)
+    load: str = "path"
+
+
+@dataclass(frozen=True, repr=False)
+class Compile(Step):
+    """Save through ModelCompiler."""
+
+    tag = "compile"
+
+    target: str = axis("file", "buffer", "stream")
+    # A callback may keep each weight inline, write it to a file, or reuse the place it has.
+    weights: str = axis("inline", "data-file", "callback-inline", "callback-file", "callback-reuse")
+    min_size: int = axis(*_THRESHOLDS)
+    load: str = "path"
+
+
+@dataclass(frozen=True, repr=False)
+class FixShapes(Step):
+    """Fix the free dimensions. A later FixShapes reruns from where the first one started."""
+
+    tag = "fix-shapes"
+
+    route: str = "ours"
+    # The free dimensions take these in turn.
+    sizes: tuple[int, ...] = axis((2,), (1,), (0,), (3, 5), (17, 1), (4, 0))
+
+
+@dataclass(frozen=True, repr=False)
+class Move(Step):
+    """Put the files somewhere else, as people and download tools do."""
+
+    tag = "move"
+    open_axes = ("folder",)
+
+    layout: str = "copy"
+    folder: str = axis("moved", "with space", "modèle 模型", "a/b.c/d")
+
+
+@dataclass(frozen=True, repr=False)
+class Reload(Step):
+    """Load from another folder, with all earlier files gone, and compare with the baseline."""
+
+    tag = "reload"
+
+    load: str = "path"
+    # One session gets these sizes in a row, unless its shapes were fixed.
+    sizes: tuple[tuple[int, ...], ...] = axis(
+        ((2,),), ((1,), (3, 5), (1,)), ((17, 1), (2,)), ((2,), (0,), (4, 0))
+    )

@@ -1,0 +1,5 @@
+"""Each case in fixtures/cases fails where the ledger says that it does, and nowhere else."""
+
+
+def test_pinned_case(assert_as_ledger_says, pinned_case):
+    assert_as_ledger_says(pinned_case)
