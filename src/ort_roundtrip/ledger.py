@@ -80,13 +80,15 @@ class Ledger:
         return next((entry for entry in self.entries if entry.id == entry_id), None)
 
 
-def shipped_ledger() -> Path:
-    return suite_root() / "fixtures" / "known_bugs.toml"
+def shipped_entries() -> list[Entry]:
+    """From known_bugs.toml, and from the file that each further provider has beside it."""
+    paths = sorted((suite_root() / "fixtures").glob("known_bugs*.toml"))
+    return [entry for path in paths for entry in read_ledger(path)]
 
 
 def open_ledger(choice: str | None) -> Ledger:
     """For `--ort-ledger`: the shipped ledger, with a file's entries added, or `off`."""
-    entries = read_ledger(shipped_ledger())
+    entries = shipped_entries()
     if choice == "off":
         # Limits stay, or what ORT documents would be reported as a fault.
         return Ledger(tuple(entry for entry in entries if entry.is_limit))

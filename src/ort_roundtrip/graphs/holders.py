@@ -17,7 +17,8 @@ def hold(scope: Scope, stem: str, values: Array, holder: str, encoding: str) -> 
     can_be_sparse = values.ndim > 0 and values.size > 0 and values.dtype.kind in "fiub"
     # float8e5m2 claims the kind "f".
     if holder.startswith("sparse") and can_be_sparse and values.dtype.isbuiltin == 1:
-        as_node = holder == "sparse-constant" or scope.is_function
+        # ONNX's own inference checks a function, and takes no sparse initializer as an operand.
+        as_node = holder == "sparse-constant" or scope.is_within_function
         return _sparse(scope, stem, values, encoding, as_node)
     if holder == "constant-list" and _fits_a_list(values):
         attribute = _LIST_ATTRIBUTES[values.dtype.name] + "s" * values.ndim

@@ -75,6 +75,10 @@ class Scope:
     def main(self) -> "Scope":
         return self.parent.main if self.parent else self
 
+    @property
+    def is_within_function(self) -> bool:
+        return self.is_function or (self.parent is not None and self.parent.is_within_function)
+
     def name(self, stem: str) -> str:
         if self.parent is None:
             self.draft.main_names += 1

@@ -12,6 +12,7 @@ from ort_roundtrip.graphs.scope import COLUMNS, Dim, Result, Scope
 from ort_roundtrip.values.models import Block
 
 _MOST_STRINGS = 512
+_LARGEST_REPEATED = 30_000
 
 
 @dataclass
@@ -70,15 +71,17 @@ class Site:
         name = hold(home, stem, values, block.holder, block.encoding)
         # Control flow has no kernels for the types that numpy lacks.
         can_leave_body = DTYPES[dtype].native
-        if block.role == "output" and home.parent is None:
+        # A sparse initializer that is an output is a sparse tensor, which is another type.
+        role = "shared" if block.role == "output" and block.holder == "sparse" else block.role
+        if role == "output" and home.parent is None:
             home.draft.exposed.append(Result(name, dtype, values.shape))
-        elif block.role == "output" and can_leave_body:
+        elif role == "output" and can_leave_body:
             self.extra_results.append(Result(name, dtype, values.shape))
-        elif block.role == "shared" and can_leave_body:
+        elif role == "shared" and can_leave_body:
             self.extra_results.append(self._second_use(name, dtype, values))
-        elif block.role in ("unused", "copy"):
-            copy = hold(home, block.role, values, block.holder, block.encoding)
-            if block.role == "copy" and can_leave_body:
+        elif role in ("unused", "copy"):
+            copy = hold(home, role, values, block.holder, block.encoding)
+            if role == "copy" and can_leave_body:
                 self.extra_results.append(self._second_use(copy, dtype, values))
         return name
 
@@ -107,6 +110,11 @@ class Site:
         if columns != COLUMNS:
             x = self.op("Gather", x, self.constant(np.arange(columns) % COLUMNS), axis=1)
         return x if dtype == "float32" else self.cast(x, dtype)
+
+    def spare_rows(self) -> None:
+        """For a block that repeats its weight for each row: give a large weight only one."""
+        if self.block.size > _LARGEST_REPEATED:
+            self.x, self.rows = self.op("Sign", self.reduce("ReduceSum", self.x, [0])), 1
 
     def row_count(self) -> str:
         """The number of rows, as a scalar that is constant once shapes are fixed."""

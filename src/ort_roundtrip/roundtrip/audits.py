@@ -1,6 +1,8 @@
 """Audit what a step wrote, and turn a problem into a fault."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+import onnx
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.roundtrip.sessions import session_script
@@ -34,6 +36,22 @@ def reject(trip: Trip, stage: Stage, problems: Iterable[Problem]) -> None:
         message += f"\nOn loading it: {fault}"
         check += f"\n{loading}"
     raise Fault("bad-layout", message, check)
+
+
+def checker_problems(trip: Trip, stage: Stage) -> Iterator[Problem]:
+    """What onnx.checker holds against the stage, if it has nothing against the source."""
+    complaint = _complaint(stage)
+    # The optimizer's own operators, such as SimplifiedLayerNormalization, have no ONNX schema.
+    if complaint and "No Op registered" not in complaint and not _complaint(trip.source):
+        yield Problem("invalid", f"onnx.checker rejects the saved model: {complaint}")
+
+
+def _complaint(stage: Stage) -> str:
+    try:
+        onnx.checker.check_model(stage.path)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return str(error).strip().partition("\n")[0]
+    return ""
 
 
 def total_size(stage: Stage) -> int:

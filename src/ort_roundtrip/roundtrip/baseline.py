@@ -37,6 +37,11 @@ def establish_baseline(trip: Trip) -> None:
         if trip.subject.is_generated:
             judge(trip, baseline, "with the optimizer off")
         _expect(trip, baseline)
+    if not trip.subject.is_generated:
+        _measure_spread(trip, control)
+
+
+def _measure_spread(trip: Trip, control: Runs) -> None:
     for sizes, outputs in control.items():
         unoptimized = dict(arrays(outputs))
         for name, want in arrays(trip.expected[sizes]):

@@ -10,6 +10,7 @@ from typing import Any
 
 from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.graphs.features import features_of
+from ort_roundtrip.roundtrip.audits import checker_problems, reject
 from ort_roundtrip.roundtrip.baseline import establish_baseline
 from ort_roundtrip.roundtrip.facts import facts_of
 from ort_roundtrip.roundtrip.moves import move
@@ -138,6 +139,7 @@ def _travel(trip: Trip) -> None:
         if rig.baseline is rig.runtime or not trip.subject.is_generated:
             raise
         raise Unsupported(f"the baseline runtime has a fault here ({fault.symptom})") from None
+    saved_by_ort = []
     for step in trip.case.steps:
         trip.steps_begun += 1
         trip.stage_name, trip.lines, trip.written = step.tag, [], None
@@ -149,7 +151,15 @@ def _travel(trip: Trip) -> None:
                 raise Fault(
                     "bad-layout", f"the step changed {path.name!r}, which it should only read"
                 )
+        if isinstance(step, OrtSave | Compile) and stage.is_onnx:
+            saved_by_ort.append((trip.steps_begun, step.tag, trip.stage, stage))
         trip.stage = stage
+    # Last, because ORT loads much that the checker rejects, and what it then does matters more.
+    for number, tag, source, saved in saved_by_ort:
+        if problems := list(checker_problems(trip, saved)):
+            trip.steps_begun, trip.stage_name, trip.lines = number, tag, []
+            trip.stage, trip.written = source, saved
+            reject(trip, saved, problems)
 
 
 def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import onnx
 from onnx import TensorProto
 
+from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.roundtrip.audits import reject, require_sound, total_size
 from ort_roundtrip.roundtrip.sessions import (
     config_line,
@@ -19,10 +20,11 @@ from ort_roundtrip.storage.walk import Held, held_tensors
 from ort_roundtrip.storage.writer import belongs_outside, write_external
 from ort_roundtrip.values.steps import Compile, Externalize, OrtSave
 
-_COMPILED_DATA = "compiled.data"
 _CALLBACK = """\
 def locate(name, value, known):
-    size = value.tensor_size_in_bytes() if value.data_type() != 'tensor(string)' else 0
+    # Strings cannot be external, and an int64 tensor may be a shape, which must not be.
+    is_movable = value.data_type() not in ('tensor(string)', 'tensor(int64)')
+    size = value.tensor_size_in_bytes() if is_movable else 0
     if {reuse} and known is not None:
         return known
     if not {write} or size < max({min_size}, 1):
@@ -32,6 +34,12 @@ def locate(name, value, known):
         offset = stream.tell()
         stream.write(ctypes.string_at(value.data_ptr(), size))
     return ort.OrtExternalInitializerInfo({data_name!r}, offset, size)"""
+_COLLECT = """\
+# With no output path, ORT puts the data file beside the input, or else in the working folder.
+import shutil
+for made in (os.path.join(os.path.dirname(model), {data_name!r}), {data_name!r}):
+    if os.path.exists(made):
+        shutil.move(made, {data_path})"""
 _COMPILE_TO = {
     "file": "compiler.compile_to_file({path})",
     "buffer": "with open({path}, 'wb') as stream:\n    stream.write(compiler.compile_to_bytes())",
@@ -45,7 +53,13 @@ def externalize(trip: Trip, layout: Externalize) -> Stage:
     stage = trip.wrote(path)
     # Odd offsets were asked for, or are what onnx.save gives: loading them is the test.
     require_sound(trip, stage, tolerate=("unaligned",))
-    reject(trip, stage, misplaced(stage.model, belongs_outside(stage.model, layout)))
+    is_outside = belongs_outside(stage.model, layout)
+
+    def belongs(held: Held) -> bool | None:
+        # onnx.save overlooks the initializers of a subgraph in a function.
+        return None if layout.writer == "onnx" and held.owner == "function" else is_outside(held)
+
+    reject(trip, stage, misplaced(stage.model, belongs))
     reject(trip, stage, changed(before.checksums, stage.checksums))
     reject(trip, stage, _growth(trip, stage))
     return stage
@@ -77,18 +91,19 @@ def ort_save(trip: Trip, step: OrtSave) -> Stage:
 
 def compile_model(trip: Trip, step: Compile) -> Stage:
     path = trip.new_path()
-    data_path = trip.spell(path.with_name(_COMPILED_DATA))
+    data_name, collecting = f"compiled-{trip.steps_begun}.data", []
+    data_path = trip.spell(path.with_name(data_name))
     lines = [
         *_prepare_folder(trip, None, keeps_references=step.weights == "callback-reuse"),
         *given_script(trip, trip.stage, step.load),
     ]
     arguments = [f"graph_optimization_level={level_constant(trip.case.options.level)}"]
     if step.weights == "data-file":
-        # The name is taken relative to the output file or, without one, to the working folder.
         if step.target != "file":
-            lines.append("given = os.path.abspath(given) if isinstance(given, str) else given")
-            lines.append(f"os.chdir({trip.spell(path.parent)})")
-        arguments.append(f"external_initializers_file_path={_COMPILED_DATA!r}")
+            if trip.stage.path == trip.subject.path:
+                raise Unsupported("ModelCompiler would write its data file beside your model")
+            collecting = [_COLLECT.format(data_name=data_name, data_path=data_path)]
+        arguments.append(f"external_initializers_file_path={data_name!r}")
         arguments.append(f"external_initializers_size_threshold={step.min_size}")
     elif step.weights.startswith("callback"):
         callback = _CALLBACK.format(
@@ -96,7 +111,7 @@ def compile_model(trip: Trip, step: Compile) -> Stage:
             write=step.weights == "callback-file",
             min_size=step.min_size,
             data_path=data_path,
-            data_name=_COMPILED_DATA,
+            data_name=data_name,
         )
         lines += ["import ctypes", callback]
         arguments.append("get_initializer_location_func=locate")
@@ -104,6 +119,7 @@ def compile_model(trip: Trip, step: Compile) -> Stage:
         *lines,
         f"compiler = ort.ModelCompiler(options, given, {', '.join(arguments)})",
         _COMPILE_TO[step.target].format(path=trip.spell(path)),
+        *collecting,
     )
     stage = trip.scripted(path, graph_changed=True)
     min_size = step.min_size if step.weights == "data-file" else None

@@ -22,6 +22,8 @@ def send(stream: IO[bytes], message: Any) -> None:
     def describe(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
+        if not isinstance(value, np.ndarray):
+            return f"<{type(value).__name__}>"
         about = {"$shape": value.shape, "dtype": value.dtype.str}
         if value.dtype.kind in "OU":
             return {**about, "strings": value.ravel().tolist()}

@@ -6,15 +6,29 @@ from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Recipe
 from ort_roundtrip.values.outcome import Finding
 
-_VARYING = re.compile(
-    r"""
-    <tmp>[^"'\n]*          # a path in the scratch folder
-    | '[^'\n]*' | "[^"\n]*"  # a name
-    | [\[{(][-\d, ]*[\]})]   # a shape or an index
-    | [\w.+-]*\d[\w.+-]*     # a number, or a name that holds one
-    """,
-    re.VERBOSE,
+# ORT wraps an error once for each node, subgraph and file that it passed through.
+_WRAPPING = re.compile(
+    r".*(Status Message:|failed:| , Error |initialization:|\[ONNXRuntimeError\] : \d+ : \w+ :"
+    r"|\[\w+InferenceError\])"
 )
+_VARYING = re.compile(
+    "|".join(
+        [
+            r"/onnxruntime_src/\S+ [^(]*\(\S*(,? [^\s()]+)*\)+",  # a C++ function
+            r"\[with [^]]*\]",  # its template arguments
+            r"""<tmp>[^"']*""",  # a path in the scratch folder
+            r"""'[^']*'|"[^"]*"|\([\w()]*\)""",  # a name or a type
+            r"[\[{(][-\d, ]*[\]})]",  # a shape or an index
+            r"\S*\.(onnx|ort|data|bin)\b",  # a file
+            r"[\w.+-]*[^\x00-/:-\x7f][\w.+-]*",  # a number, or a word with a digit or an accent
+        ]
+    )
+)
+
+
+def gist(message: str) -> str:
+    """The innermost error of a message, on one line."""
+    return _WRAPPING.sub("", " ".join(message.partition("==> Context")[0].split())).strip()
 
 
 def signature(finding: Finding) -> tuple[str, str]:
@@ -24,11 +38,8 @@ def signature(finding: Finding) -> tuple[str, str]:
     """
     if finding.symptom in ("hang", "wrong-value"):
         return finding.symptom, ""
-    first_line = finding.message.partition("\n")[0]
-    text = finding.message if finding.symptom == "error" else first_line
-    # The failing node's type says where a fault showed, not what it is.
-    text = re.sub(r"Op \(\w+\)|op_type:\w+", "Op", " ".join(text.split()))
-    return finding.symptom, re.sub(r"#[#\s,]*", "#", _VARYING.sub("#", text))[:400]
+    text = finding.message if finding.symptom == "error" else finding.message.partition("\n")[0]
+    return finding.symptom, re.sub(r"#[#\s,]*", "#", _VARYING.sub("#", gist(text)))[:400]
 
 
 def cause(smallest: Case, finding: Finding) -> tuple[object, ...]:

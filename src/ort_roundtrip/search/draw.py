@@ -108,7 +108,7 @@ def draw_externalize(pick: Pick, writer: str | None = None) -> Externalize:
     step = _vary(pick, step, "threshold", "data_file", "file_per_tensor", "attributes")
     if step.writer == "onnx":
         return step
-    return _vary(pick, step, "alignment", "sparse", "reverse", "terse")
+    return _vary(pick, step, "alignment", "sparse", "terse" if step.file_per_tensor else "reverse")
 
 
 def draw_ort_save(pick: Pick, format: str | None = None) -> OrtSave:

@@ -16,8 +16,9 @@ class Block(Value):
     kind: str = "matmul"
     # Bytes of the main weight, as nearly as the block and the dtype allow.
     size: int = axis(
-        4096, 4096, 0, 4, 8, 124, 127, 128, 132, 1020, 1023, 1024, 1028, 4100, 20_011, 65_536,
-        MIB, MIB + 4, MIB + 4444, 3 * MIB + 12,
+        *(4096, 4096, 0, 0, 4, 8, 124, 127, 128, 132, 1020, 1023, 1024, 1028, 4100, 20_011) * 3,
+        # Rarer, because they take most of the time.
+        65_536, MIB, MIB + 4, MIB + 4444, MIB + 4444, 3 * MIB + 12,
     )  # fmt: skip
     dtype: str = "float32"
     holder: str = axis(

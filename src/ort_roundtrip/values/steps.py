@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ort_roundtrip.values.base import Value, axis
 
-_DATA_FILES = ("model.data", "model.data", "weights/all.bin", "poids légers 重み.bin")
+_DATA_FILES = ("model.data", "model.data", "weights/all.bin", "données légères 重み.bin")
 _THRESHOLDS = (1024, 0, 0, 8, 127, 128, 129, 4096, 4097, 1 << 30)
 
 
@@ -31,7 +31,7 @@ class Externalize(Step):
     alignment: int = axis(4096, 1, 1, 16, 64, 65_536)
     sparse: bool = axis(False, True)
     reverse: bool = axis(False, True)
-    # Leave out an offset of 0, and the length, as the format allows.
+    # Leave out the offset and the length, as the format allows for a tensor alone in its file.
     terse: bool = axis(False, False, True)
 
 

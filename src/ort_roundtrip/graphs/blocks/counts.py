@@ -108,6 +108,27 @@ def _ones(site: Site) -> str:
     return site.constant(np.ones((1, 4)), "float32")
 
 
+def _reshape(site: Site, count: str) -> str:
+    length = _at_least_one(site, count)
+    return site.op("Reshape", _range(site, site.constant(0), length, 1), _pair(site, length, -1))
+
+
+def _pad(site: Site, count: str) -> str:
+    pads = site.op("Concat", _pair(site, count, 0), _pair(site, count, 1), axis=0)
+    return site.op("Pad", _ones(site), pads)
+
+
+def _one_hot(site: Site, count: str) -> str:
+    indices = site.op("Abs", site.input(dtype="int64"))
+    return site.op("OneHot", indices, _at_least_one(site, count), site.constant([0, 1], "float32"))
+
+
+def _sizes(site: Site, count: str) -> str:
+    # ONNX takes sizes of unknown length for none at all, and a body forgets captured shapes.
+    length = site.op("Constant", value_ints=[2])
+    return site.op("Reshape", _pair(site, _at_least_one(site, count), 4), length)
+
+
 # Each gives a float32 tensor of the stated rank.
 _CONSUMERS: dict[str, tuple[int, Callable[[Site, str], str]]] = {
     "Cast": (0, lambda s, n: s.cast(n, "float32")),
@@ -115,26 +136,22 @@ _CONSUMERS: dict[str, tuple[int, Callable[[Site, str], str]]] = {
     "ConstantOfShape-1d": (1, lambda s, n: s.op("ConstantOfShape", _vector(s, n))),
     "Expand": (2, lambda s, n: s.op("Expand", _ones(s), _pair(s, n, 1))),
     "Expand-1d": (1, lambda s, n: s.op("Expand", s.constant(2, "float32"), _vector(s, n))),
-    "Reshape": (2, lambda s, n: s.op(
-        "Reshape", _range(s, s.constant(0), _at_least_one(s, n), 1), _pair(s, _at_least_one(s, n), -1)
-    )),
+    "Reshape": (2, _reshape),
     "Range-limit": (1, lambda s, n: _range(s, s.constant(0), n, 1)),
     "Range-start": (1, lambda s, n: _range(s, n, s.constant(-1), -2)),
     "Tile": (2, lambda s, n: s.op("Tile", s.x, _pair(s, n, 1))),
-    "Slice-end": (2, lambda s, n: s.op("Slice", s.x, s.constant([0]), _vector(s, n), s.constant([1]))),
+    "Slice-end": (2, lambda s, n: s.op("Slice", s.x, s.constant([0]), _vector(s, n))),
     "Slice-start": (2, lambda s, n: s.op("Slice", s.x, _vector(s, n), s.constant([2**63 - 1]))),
     "TopK": (2, lambda s, n: _top_k(s, _vector(s, _column_count(s, n)))),
     "TopK-columns": (2, lambda s, n: _top_k(s, s.op("Gather", _shape(s), s.constant([1])))),
     "Split": (2, _split),
-    "Pad": (2, lambda s, n: s.op("Pad", _ones(s), s.op("Concat", _pair(s, n, 0), _pair(s, n, 1), axis=0))),
-    "OneHot": (3, lambda s, n: s.op(
-        "OneHot", s.op("Abs", s.input(dtype="int64")), _at_least_one(s, n), s.constant([0, 1], "float32")
-    )),
-    "Resize": (2, lambda s, n: s.op("Resize", _ones(s), "", "", _pair(s, _at_least_one(s, n), 4))),
+    "Pad": (2, _pad),
+    "OneHot": (3, _one_hot),
+    "Resize": (2, lambda s, n: s.op("Resize", _ones(s), "", "", _sizes(s, n))),
     "Trilu": (2, lambda s, n: _since(14, s, "Trilu", s.x, n)),
     "HannWindow": (1, lambda s, n: _since(17, s, "HannWindow", s.op("Add", n, s.constant(2)))),
-    "CenterCropPad": (2, lambda s, n: _since(18, s, "CenterCropPad", _ones(s), _pair(s, _at_least_one(s, n), 3))),
-}  # fmt: skip
+    "CenterCropPad": (2, lambda s, n: _since(18, s, "CenterCropPad", _ones(s), _sizes(s, n))),
+}
 
 
 @block(

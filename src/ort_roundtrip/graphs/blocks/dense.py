@@ -39,11 +39,12 @@ def gemm(site: Site, transposed: bool, bias: bool, relu: bool) -> Result:
     after=(None, "Relu", "BatchNormalization", "Add", "Mul"),
 )
 def conv(site: Site, op: str, bias: bool, before: str | None, after: str | None) -> Result:
-    channels = max(site.elements // 8, 1)
-    image = site.op("Reshape", site.input(), site.constant([0, 2, 4, 4]))
+    site.spare_rows()
+    channels = max(site.elements // 32, 1)
+    image = site.op("Reshape", site.input(), site.constant([0, 8, 2, 2]))
     if before:
         image = site.op("Pad", image, site.constant([0, 0, 1, 1, 0, 0, 0, 0]))
-    weight = site.weight(*((channels, 2) if op == "Conv" else (2, channels)), 2, 2)
+    weight = site.weight(*((channels, 8) if op == "Conv" else (8, channels)), 2, 2)
     y = site.op(op, image, weight, *([site.random(channels)] if bias else []))
     if after == "BatchNormalization":
         y = _batch_normalized(site, y, site.random(channels), channels)
@@ -88,6 +89,7 @@ def normalization(site: Site, op: str) -> Result:
 def elementwise(site: Site, op: str, scalar: bool) -> Result:
     if scalar:
         return site.per_row(site.op(op, site.input(), site.weight()), COLUMNS)
+    site.spare_rows()
     if site.elements % COLUMNS == 0 and site.elements:
         depth = site.elements // COLUMNS
         y = site.op(op, site.input(), site.weight(depth, 1, COLUMNS))

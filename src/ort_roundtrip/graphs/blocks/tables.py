@@ -14,6 +14,7 @@ _MOST_INDICES = 4096
 
 @block(dtypes=(*_NATIVE, "string", "bfloat16"), share=2)
 def gather(site: Site) -> Result:
+    site.spare_rows()
     entries, width = site.matrix_shape()
     table = site.weight(entries, width, revealing=True)
     # Each row of x picks every entry once, starting from a place that depends on the row.
@@ -48,6 +49,7 @@ def concat(site: Site, weight_first: bool) -> Result:
 
 @block(dtypes=("bool",))
 def mask(site: Site) -> Result:
+    site.spare_rows()
     column = site.input(1, "float32")
     condition = site.weight(site.elements, revealing=True)
     y = site.op("Where", condition, column, site.op("Neg", column))
