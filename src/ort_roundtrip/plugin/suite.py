@@ -1,6 +1,7 @@
 """Hooks and fixtures that only the shipped suite needs. Its conftest.py loads them."""
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,9 @@ from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.values.files import read_case
 from ort_roundtrip.values.models import ModelFile
+
+# Not a default -m in the configuration, which any other -m would replace.
+_OPT_IN_MARKERS = {"large", "planted"}
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -61,6 +65,14 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         return "search" in fixtures or (is_own and "stopwatch" not in fixtures)
 
     items[:] = filter(is_wanted, items)
+    _deselect_opt_in(config, items)
+
+
+def _deselect_opt_in(config: pytest.Config, items: list[pytest.Item]) -> None:
+    unnamed = _OPT_IN_MARKERS - set(re.findall(r"\w+", config.option.markexpr))
+    if left_out := [item for item in items if any(map(item.get_closest_marker, unnamed))]:
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture
