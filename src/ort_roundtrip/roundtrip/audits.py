@@ -1,6 +1,7 @@
 """Audit what a step wrote, and turn a problem into a fault."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 
 import onnx
 
@@ -9,6 +10,9 @@ from ort_roundtrip.roundtrip.sessions import session_script
 from ort_roundtrip.roundtrip.trip import Fault, Stage, Trip
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.storage.audit import Problem, audit
+
+# After one of these the trip goes on, so that it cannot mask a wrong answer.
+_SURVIVABLE = ("repeated", "unaligned", "unreferenced", "inline", "unpacked", "growth", "invalid")
 
 
 def require_sound(trip: Trip, stage: Stage, tolerate: tuple[str, ...] = ()) -> None:
@@ -21,21 +25,29 @@ def require_sound(trip: Trip, stage: Stage, tolerate: tuple[str, ...] = ()) -> N
 
 
 def reject(trip: Trip, stage: Stage, problems: Iterable[Problem]) -> None:
-    """Raise the first problem, if there is one."""
-    problem = next(iter(problems), None)
-    if problem is None:
+    """Make a fault of the first problem of each kind, and stop unless the model is still usable."""
+    first_of_kind: dict[str, Problem] = {}
+    for problem in problems:
+        first_of_kind.setdefault(problem.kind, problem)
+    if not first_of_kind:
         return
-    message, loading = problem.message, "\n".join(session_script(trip, stage))
-    before = trip.stage.path if stage.start == trip.stage.start else trip.source.path
-    arguments = f"{problem.kind!r}, {problem.tensor!r}, {trip.spell(before)}"
-    check = f"check_layout({trip.spell(stage.path)}, {arguments})"
-    # ORT's own words for it are what people will search for.
+    loading, refusal = "\n".join(session_script(trip, stage)), ""
     try:
         trip.ask(loading)
     except WorkerFault as fault:
-        message += f"\nOn loading it: {fault}"
-        check += f"\n{loading}"
-    raise Fault("bad-layout", message, check)
+        # ORT's own words for it are what people will search for.
+        refusal = f"\nOn loading it: {fault}"
+    before = trip.stage.path if stage.start == trip.stage.start else trip.source.path
+    for problem in sorted(first_of_kind.values(), key=lambda p: p.kind in _SURVIVABLE):
+        arguments = f"{problem.kind!r}, {problem.tensor!r}, {trip.spell(before)}"
+        check = f"check_layout({trip.spell(stage.path)}, {arguments})"
+        if refusal:
+            raise Fault("bad-layout", problem.message + refusal, f"{check}\n{loading}")
+        if problem.kind not in _SURVIVABLE:
+            raise Fault("bad-layout", problem.message, check)
+        then = copy(trip)
+        then.lines = list(trip.lines)
+        trip.faults.append((Fault("bad-layout", problem.message, check), then))
 
 
 def checker_problems(trip: Trip, stage: Stage) -> Iterator[Problem]:

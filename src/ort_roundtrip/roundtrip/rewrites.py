@@ -13,12 +13,15 @@ from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.values.steps import FixShapes
 
 REWRITES: Routes[Callable[[Trip, Shapes], Stage]] = Routes("rewrite route")
-TAKES_NO_ZERO = ("ort-command",)
+# ORT's tools document that a size must be above 0.
+TAKES_NO_ZERO = ("ort-command", "ort-functions")
 
 
 def rewrite(trip: Trip, step: FixShapes) -> Stage:
     trip.stage = trip.dynamic = before = trip.dynamic or trip.stage
     shapes = {name: array.shape for name, array in trip.feeds[step.sizes].items()}
+    if step.route in TAKES_NO_ZERO and any(0 in s for s in _dynamic_inputs(trip, shapes).values()):
+        raise Unsupported("make_dynamic_shape_fixed takes no dimension of 0")
     stage = REWRITES[step.route](trip, shapes)
     if stage.path != before.path:
         require_sound(trip, stage, tolerate=("unaligned", "unreferenced"))
@@ -48,8 +51,6 @@ def _dynamic_inputs(trip: Trip, shapes: Shapes) -> dict[str, list[int]]:
 def _ort_command(trip: Trip, shapes: Shapes) -> Stage:
     """`python -m onnxruntime.tools.make_dynamic_shape_fixed`, once for each input."""
     inputs, path = _dynamic_inputs(trip, shapes), trip.new_path()
-    if any(0 in shape for shape in inputs.values()):
-        raise Unsupported("make_dynamic_shape_fixed takes no dimension of 0")
     if not inputs:
         return trip.stage
     trip.run(

@@ -10,7 +10,6 @@ from typing import Any
 
 from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.graphs.features import features_of
-from ort_roundtrip.roundtrip.audits import checker_problems, reject
 from ort_roundtrip.roundtrip.baseline import establish_baseline
 from ort_roundtrip.roundtrip.facts import facts_of
 from ort_roundtrip.roundtrip.moves import move
@@ -42,6 +41,7 @@ STEPS: dict[type[Step], Callable[[Trip, Any], Stage]] = {
     Move: move,
     Reload: reload,
 }
+_PRECEDENCE = ("failed", "known", "unsupported", "passed")
 _LARGEST_TO_HASH = 1 << 24
 
 
@@ -67,16 +67,22 @@ def attempt(case: Case, rig: Rig, subject: Subject | None = None) -> Iterator[At
     subject = subject or subject_of(case, opset)
     with tempfile.TemporaryDirectory(prefix="ort-case-", ignore_cleanup_errors=True) as folder:
         trip = _set_out(case, rig, subject, Path(folder).resolve() / "trip")
-        try:
-            _require_support(trip, opset)
-            _travel(trip)
-            attempted = Attempt(Outcome(warnings=tuple(trip.warnings)), trip)
-        except Unsupported as reason:
-            attempted = Attempt(Outcome(unsupported=str(reason)), trip)
-        except (Fault, WorkerFault) as fault:
-            check = fault.check if isinstance(fault, Fault) else ""
-            attempted = Attempt(_judged(trip, fault), trip, check)
-        yield attempted
+        yield _attempt(trip, opset)
+
+
+def _attempt(trip: Trip, newest_opset: int) -> Attempt:
+    ending = Outcome()
+    try:
+        _require_support(trip, newest_opset)
+        _travel(trip)
+    except Unsupported as reason:
+        ending = Outcome(unsupported=str(reason))
+    except (Fault, WorkerFault) as fault:
+        trip.faults.insert(0, (fault, trip))
+    # A new finding comes before a known one, which must not hide it.
+    attempts = [_judged(then, fault) for fault, then in trip.faults]
+    attempts.append(Attempt(replace(ending, warnings=tuple(trip.warnings)), trip))
+    return min(attempts, key=lambda each: _PRECEDENCE.index(each.outcome.status))
 
 
 def is_well_formed(steps: tuple[Step, ...]) -> bool:
@@ -139,7 +145,6 @@ def _travel(trip: Trip) -> None:
         if rig.baseline is rig.runtime or not trip.subject.is_generated:
             raise
         raise Unsupported(f"the baseline runtime has a fault here ({fault.symptom})") from None
-    saved_by_ort = []
     for step in trip.case.steps:
         trip.steps_begun += 1
         trip.stage_name, trip.lines, trip.written = step.tag, [], None
@@ -151,15 +156,7 @@ def _travel(trip: Trip) -> None:
                 raise Fault(
                     "bad-layout", f"the step changed {path.name!r}, which it should only read"
                 )
-        if isinstance(step, OrtSave | Compile) and stage.is_onnx:
-            saved_by_ort.append((trip.steps_begun, step.tag, trip.stage, stage))
         trip.stage = stage
-    # Last, because ORT loads much that the checker rejects, and what it then does matters more.
-    for number, tag, source, saved in saved_by_ort:
-        if problems := list(checker_problems(trip, saved)):
-            trip.steps_begun, trip.stage_name, trip.lines = number, tag, []
-            trip.stage, trip.written = source, saved
-            reject(trip, saved, problems)
 
 
 def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:
@@ -175,13 +172,14 @@ def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:
     return {path: fingerprint(path) for path in paths}
 
 
-def _judged(trip: Trip, fault: Fault | WorkerFault) -> Outcome:
+def _judged(trip: Trip, fault: Fault | WorkerFault) -> Attempt:
     # The scratch folder's name differs from run to run, and would hide that two messages agree.
     message = str(fault).replace(str(trip.root.parent), "<tmp>")
-    facts = facts_of(trip.stage, trip.written)
+    facts = facts_of(trip, message)
     finding = Finding(trip.stage_name, fault.symptom, message, trip.steps_begun, facts)
     runtime = trip.rig.runtime
     entry = trip.rig.ledger.match(trip.case, finding, runtime.version, runtime.provider.name)
     if entry and entry.is_limit:
-        return Outcome(unsupported=entry.title)
-    return Outcome(replace(finding, known=entry.id if entry else None))
+        return Attempt(Outcome(unsupported=entry.title), trip)
+    outcome = Outcome(replace(finding, known=entry.id if entry else None))
+    return Attempt(outcome, trip, fault.check if isinstance(fault, Fault) else "")

@@ -6,7 +6,7 @@ import onnx
 from onnx import TensorProto
 
 from ort_roundtrip.errors import Unsupported
-from ort_roundtrip.roundtrip.audits import reject, require_sound, total_size
+from ort_roundtrip.roundtrip.audits import checker_problems, reject, require_sound, total_size
 from ort_roundtrip.roundtrip.sessions import (
     config_line,
     given_script,
@@ -14,12 +14,14 @@ from ort_roundtrip.roundtrip.sessions import (
     session_script,
 )
 from ort_roundtrip.roundtrip.trip import Stage, Trip
+from ort_roundtrip.runtime.releases import SUBGRAPH_DATA, missing_features
 from ort_roundtrip.storage.audit import Problem, changed, misplaced
 from ort_roundtrip.storage.tensors import byte_size, data_files, is_external, prepacked_spans
 from ort_roundtrip.storage.walk import Held, held_tensors
 from ort_roundtrip.storage.writer import belongs_outside, write_external
 from ort_roundtrip.values.steps import Compile, Externalize, OrtSave
 
+_PACKED_RANKS = {"MatMul": 2, "Gemm": 2, "ConvTranspose": 4}
 _CALLBACK = """\
 def locate(name, value, known):
     # Strings cannot be external, and an int64 tensor may be a shape, which must not be.
@@ -143,10 +145,13 @@ def _audit_saved(trip: Trip, stage: Stage, min_size: int | None, keeps_reference
     def belongs(held: Held) -> bool | None:
         if held.place != "initializer" or min_size is None or not byte_size(held.tensor):
             return None
+        if held.owner != "main" and SUBGRAPH_DATA in missing_features(trip.rig.runtime.version):
+            return None
         return held.tensor.data_type != TensorProto.STRING and byte_size(held.tensor) >= min_size
 
     require_sound(trip, stage, tolerate=("unaligned", "unreferenced") if keeps_references else ())
     reject(trip, stage, misplaced(stage.model, belongs))
+    reject(trip, stage, checker_problems(trip, stage))
     # The optimizer may rewrite a weight under its old name.
     if trip.case.options.level == "off":
         reject(trip, stage, changed(trip.stage.checksums, stage.checksums, may_drop=True))
@@ -154,17 +159,19 @@ def _audit_saved(trip: Trip, stage: Stage, min_size: int | None, keeps_reference
 
 
 def _missing_prepacks(model: onnx.ModelProto) -> Iterator[Problem]:
-    """A float32 matrix on the right of a MatMul is the plainest case that ORT pre-packs."""
+    """Only where it is certain: the float32 second operand of a few operators."""
     overridable = {value.name for value in model.graph.input}
-    packable = {node.input[1] for node in model.graph.node if node.op_type == "MatMul"}
+    ranks = {
+        n.input[1]: _PACKED_RANKS[n.op_type] for n in model.graph.node if n.op_type in _PACKED_RANKS
+    }
     for held in held_tensors(model):
         tensor = held.tensor
-        is_matrix = tensor.data_type == TensorProto.FLOAT and len(tensor.dims) == 2
         if (
-            held.name in packable - overridable
-            and is_matrix
+            held.name not in overridable
+            and tensor.data_type == TensorProto.FLOAT
+            and len(tensor.dims) == ranks.get(held.name)
+            and min(tensor.dims) > 1
             and is_external(tensor)
-            and byte_size(tensor)
             and not prepacked_spans(tensor)
         ):
             yield Problem("unpacked", f"{held.name!r} was saved without its pre-pack", held.name)

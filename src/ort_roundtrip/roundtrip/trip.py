@@ -12,6 +12,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.ledger import Ledger
 from ort_roundtrip.roundtrip.subject import Feed, Sizes, Subject
 from ort_roundtrip.runtime.runtime import Runtime
+from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.storage.audit import Checksums, checksums
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.values.case import Case
@@ -114,6 +115,8 @@ class Trip:
     lines: list[str] = field(default_factory=list)
     stage_name: str = "control"
     steps_begun: int = 0
+    # Each with the trip as it stood then. The trip goes on past a fault that ORT puts up with.
+    faults: "list[tuple[Fault | WorkerFault, Trip]]" = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # The outputs to judge by, and the lines that gave them if this runtime did.
     expected: dict[Sizes, dict[str, Any]] = field(default_factory=dict)

@@ -17,8 +17,11 @@ RELEASES = tuple(
 
 _NEWEST_OPSET_SINCE = {17: 20, 18: 21, 21: 22, 23: 23, 24: 25, 25: 26, 32: 28}
 
-# A feature is a choice that a case can make, spelled as in the coverage report.
+SUBGRAPH_DATA = "a subgraph's initializers go to the data file"
+
+# A choice that a case can make is spelled as in the coverage report.
 _FEATURE_SINCE = {
+    SUBGRAPH_DATA: 21,
     "block.dtype=int4": 19,
     "block.dtype=uint4": 19,
     "block.scales=block": 19,

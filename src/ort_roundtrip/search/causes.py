@@ -39,7 +39,9 @@ def signature(finding: Finding) -> tuple[str, str]:
     if finding.symptom in ("hang", "wrong-value"):
         return finding.symptom, ""
     text = finding.message if finding.symptom == "error" else finding.message.partition("\n")[0]
-    return finding.symptom, re.sub(r"#[#\s,]*", "#", _VARYING.sub("#", gist(text)))[:400]
+    pattern = re.sub(r"#[#\s,]*", "#", _VARYING.sub("#", gist(text)))[:400]
+    blamed = [fact for fact in finding.facts if fact in ("blamed-external", "blamed-shape-input")]
+    return finding.symptom, " ".join([pattern, *blamed])
 
 
 def cause(smallest: Case, finding: Finding) -> tuple[object, ...]:
