@@ -12,7 +12,7 @@ def test_model_runs_as_given(roundtrip, own_model):
 
 @pytest.mark.parametrize("writer", ["ours", "onnx"])
 def test_model_matches_when_externalized(roundtrip, model_file, writer):
-    several_shapes = Reload(sizes=((2, 16), (1, 5)))
+    several_shapes = Reload(sizes=((2, 16, 7), (1, 5, 3)))
     trip = roundtrip(model_file).externalize(Externalize(writer, threshold=128))
     trip.reload(several_shapes).assert_matches_baseline()
 
@@ -20,12 +20,12 @@ def test_model_matches_when_externalized(roundtrip, model_file, writer):
 @pytest.mark.parametrize("prepacks", [False, True], ids=["plain", "prepacked"])
 def test_model_matches_when_saved_by_ort(roundtrip, model_file, prepacks):
     save = OrtSave(data_file="model.data", prepacks=prepacks)
-    roundtrip(model_file).save(save).reload(Reload(sizes=((2, 16),))).assert_matches_baseline()
+    roundtrip(model_file).save(save).reload(Reload(sizes=((2, 16, 7),))).assert_matches_baseline()
 
 
 @pytest.mark.parametrize("route", ["ours", "ort-functions", "override-name"])
 def test_model_matches_with_fixed_shapes(roundtrip, model_file, route):
     trip = roundtrip(model_file).externalize(Externalize(threshold=128))
-    for sizes in ((2, 16), (1, 5)):
+    for sizes in ((2, 16, 7), (1, 5, 3)):
         trip = trip.fix_shapes(FixShapes(route, sizes)).reload()
     trip.assert_matches_baseline()

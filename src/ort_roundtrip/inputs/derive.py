@@ -1,7 +1,10 @@
 """Derive inputs from a graph: valid ones, which also show a damaged weight."""
 
+import math
+import re
 from collections.abc import Sequence
-from itertools import cycle
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,36 +12,125 @@ from onnx import helper
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.dtypes import Array
+from ort_roundtrip.inputs.files import read_inputs
+from ort_roundtrip.inputs.sizes import Layout, choose_shapes, is_mask
+from ort_roundtrip.inputs.uses import Uses
+from ort_roundtrip.shapes.dimensions import fed_inputs
 from ort_roundtrip.values.models import ModelFile
+
+MOST_INPUT_BYTES = 1 << 30
+# A float input with so few values is a setting, such as a speed or a temperature.
+_MOST_SETTINGS = 4
+_SAMPLE_RATE = 16_000
 
 
 def derive_inputs(
     model: onnx.ModelProto, given: ModelFile, sizes: Sequence[int], seed: int
 ) -> dict[str, Array]:
-    """The free dimensions that `given` leaves open take `sizes` in turn."""
-    rng, next_size = np.random.default_rng([seed, *sizes]), cycle(sizes)
-    named, shapes = dict(given.dims), dict(given.shapes)
-    tables = {tensor.name: tensor for tensor in model.graph.initializer}
-    feeds = {}
-    for value in (value for value in model.graph.input if value.name not in tables):
-        if not value.type.tensor_type.HasField("shape"):
-            raise InputError(f"Cannot guess input {value.name!r}: it is no tensor of known rank.")
-        shape = []
-        for dim in value.type.tensor_type.shape.dim:
-            if dim.dim_param and dim.dim_param not in named:
-                named[dim.dim_param] = next(next_size)
-            is_fixed = dim.HasField("dim_value") and dim.dim_value >= 0
-            shape.append(dim.dim_value if is_fixed else named.get(dim.dim_param) or next(next_size))
-        shape = list(shapes.get(value.name, shape))
-        dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        entries = [
-            tables[node.input[0]].dims[0]
-            for node in model.graph.node
-            if node.op_type == "Gather" and node.input[1] == value.name and node.input[0] in tables
-        ]
-        if dtype.kind == "f":
-            values: Array = rng.standard_normal(shape)
-        else:
-            values = rng.integers(0, min(entries), shape) if entries else np.ones(shape)
-        feeds[value.name] = np.asarray(values).astype(dtype)
+    """Where `given` leaves them open, `sizes` are the batch, the sequence and the KV cache.
+
+    A single size stands for every dimension that no weight decides.
+    """
+    rng, uses = np.random.default_rng([seed, *sizes]), Uses(model)
+    feeds = read_inputs(Path(given.inputs), model) if given.inputs else {}
+    shapes = dict(given.shapes)
+    for name, array in feeds.items():
+        if shapes.setdefault(name, array.shape) != array.shape:
+            raise InputError(
+                f"--shape gives {name!r} the shape {list(shapes[name])}, but in {given.inputs} "
+                f"it has {list(array.shape)}. Leave out one of the two."
+            )
+    inputs = [value for value in fed_inputs(model) if not value.type.HasField("optional_type")]
+    dtypes = {value.name: _dtype_of(value) for value in inputs if value.name not in feeds}
+    layout = choose_shapes(model, inputs, uses, (shapes, dict(given.dims)), sizes)
+    _require_room(layout, dtypes)
+    for name, dtype in dtypes.items():
+        feeds[name] = np.asarray(_values(name, dtype, layout, uses, rng)).astype(dtype, copy=False)
     return feeds
+
+
+def _dtype_of(value: onnx.ValueInfoProto) -> np.dtype[Any]:
+    code = value.type.tensor_type.elem_type
+    if code in helper.get_all_tensor_dtypes():
+        dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code))
+        if dtype.isbuiltin == 1:
+            return dtype
+    raise InputError(
+        f"Cannot feed input {value.name!r}: only tensors of numpy's own types can be derived or "
+        "given with --inputs. `audit` and `rewrite` need no inputs."
+    )
+
+
+def _require_room(layout: Layout, dtypes: dict[str, np.dtype[Any]]) -> None:
+    sizes = {
+        # numpy refuses an absurd axis even in an empty array.
+        name: math.prod(max(size, 1) for size in layout.shapes[name]) * dtype.itemsize
+        for name, dtype in dtypes.items()
+    }
+    if sum(sizes.values()) > MOST_INPUT_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise InputError(
+            f"The inputs would take {sum(sizes.values()):,} bytes, and the limit for derived ones "
+            f"is 1 GiB. The largest is {largest!r} {list(layout.shapes[largest])}. Choose smaller "
+            "sizes with --dim or --shape, or give the values with --inputs."
+        )
+
+
+def _values(
+    name: str, dtype: np.dtype[Any], layout: Layout, uses: Uses, rng: np.random.Generator
+) -> Array:
+    shape, word = layout.shapes[name], name.lower()
+    rows = uses.table_rows(name)
+    if dtype.kind == "O":
+        return np.asarray(np.char.add("word", rng.integers(0, 100, shape).astype(str)))
+    if is_mask(name) and not rows:
+        return _mask(shape, is_padded=layout.past is None)
+    if dtype.kind == "b":
+        return np.ones(shape) if "cache" in word else rng.integers(0, 2, shape)
+    if "position" in word and shape and dtype.kind != "f":
+        positions = np.arange(shape[-1]) + (layout.past or 0)
+        return np.broadcast_to(positions % rows if rows else positions, shape).copy()
+    if rows:
+        return _ids(shape, rows, rng)
+    if dtype.kind == "f":
+        is_setting = len(shape) < 2 and math.prod(shape) <= _MOST_SETTINGS
+        if is_setting or uses.must_be_positive(name):
+            return rng.uniform(0.75, 1.25, shape)
+        return rng.standard_normal(shape, np.float32)
+    if (count := _count(word, layout)) is not None and len(shape) < 2 + (shape[-1:] == (1,)):
+        return np.full(shape, count)
+    if dtype.itemsize == 1:
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    # With nothing to go by, 1 is valid as a count, a divisor and an index; 0 only as an index.
+    if math.prod(shape) <= 1 or uses.must_be_positive(name):
+        return np.ones(shape)
+    return rng.integers(0, 2, shape)
+
+
+def _mask(shape: tuple[int, ...], is_padded: bool) -> Array:
+    """The first row is whole. The others end in padding, as in a real batch."""
+    mask = np.ones(shape, bool)
+    if is_padded and len(shape) == 2:
+        mask[1:, shape[1] - shape[1] // 4 :] = False
+    return mask
+
+
+def _ids(shape: tuple[int, ...], rows: int, rng: np.random.Generator) -> Array:
+    """One from each equal part of the table, and its last row, where a cut file shows first."""
+    count = math.prod(shape)
+    ids = ((np.arange(count) + rng.random(count)) * (rows / max(count, 1))).astype(np.int64)
+    ids[-1:] = rows - 1
+    return rng.permutation(np.minimum(ids, rows - 1)).reshape(shape)
+
+
+def _count(word: str, layout: Layout) -> int | None:
+    """For an integer input whose name says what it counts."""
+    past = layout.past or 0
+    meanings = {
+        "^sr$|sampl.*rate": _SAMPLE_RATE,
+        "seqlens_k": past + layout.sequence - 1,
+        "total.*len": past + layout.sequence,
+        "past.*len": past,
+        "len(gth)?s?($|_)": layout.sequence,
+    }
+    return next((count for pattern, count in meanings.items() if re.search(pattern, word)), None)

@@ -1,19 +1,19 @@
 """Write known input shapes into a graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import onnx
 
-from ort_roundtrip.errors import InputError
+from ort_roundtrip.shapes.dimensions import (
+    Dimension,
+    dims_of,
+    has_rank,
+    is_free,
+    requested_sizes,
+    size_of,
+)
+from ort_roundtrip.shapes.dimensions import Shapes as Shapes
 from ort_roundtrip.storage.walk import bodies
-
-Shapes = Mapping[str, Sequence[int]]
-Dimension = onnx.TensorShapeProto.Dimension
-
-
-def is_free(dim: Dimension) -> bool:
-    # Some exporters write -1 for a free dimension.
-    return not dim.HasField("dim_value") or dim.dim_value < 0
 
 
 def free_dimensions(model: onnx.ModelProto, shapes: Shapes) -> list[tuple[str, int, Dimension]]:
@@ -22,32 +22,31 @@ def free_dimensions(model: onnx.ModelProto, shapes: Shapes) -> list[tuple[str, i
         (value.name, axis, dim)
         for value in model.graph.input
         if value.name in shapes
-        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
+        for axis, dim in enumerate(dims_of(value))
         if is_free(dim)
     ]
 
 
 def named_sizes(model: onnx.ModelProto, shapes: Shapes) -> dict[str, int]:
     """The size that `shapes` gives to each named dimension."""
-    sizes: dict[str, int] = {}
-    for name, axis, dim in free_dimensions(model, shapes):
-        size = shapes[name][axis]
-        if dim.dim_param and sizes.setdefault(dim.dim_param, size) != size:
-            raise InputError(
-                f"Dimension {dim.dim_param!r} cannot be both {sizes[dim.dim_param]} and {size}."
-            )
-    return sizes
+    return requested_sizes(model, shapes, {})
 
 
-def fix_shapes(model: onnx.ModelProto, shapes: Shapes) -> None:
+def fix_shapes(
+    model: onnx.ModelProto, shapes: Shapes, dims: Mapping[str, int] | None = None
+) -> None:
     """Give the inputs these shapes, and fix their named dimensions wherever else they appear."""
-    sizes = named_sizes(model, shapes)
+    sizes = requested_sizes(model, shapes, dims or {})
+    for value in model.graph.input:
+        if value.name in shapes and not has_rank(value):
+            value.type.tensor_type.shape.dim.extend(Dimension() for _ in shapes[value.name])
+            value.type.tensor_type.shape.SetInParent()
     for name, axis, dim in free_dimensions(model, shapes):
         dim.dim_value = shapes[name][axis]
     for body in bodies(model):
         values = list(body.value_info)
         if isinstance(body, onnx.GraphProto):
             values += [*body.input, *body.output]
-        for dim in (dim for value in values for dim in value.type.tensor_type.shape.dim):
-            if dim.dim_param in sizes:
-                dim.dim_value = sizes[dim.dim_param]
+        for dim in (dim for value in values for dim in dims_of(value)):
+            if dim.dim_param and (size := size_of(dim.dim_param, sizes)) is not None:
+                dim.dim_value = size

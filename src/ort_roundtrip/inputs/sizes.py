@@ -1,0 +1,129 @@
+"""Choose a shape for each input, such that the inputs fit the weights and each other."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import onnx
+
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.inputs.uses import Uses
+from ort_roundtrip.shapes.dimensions import (
+    Shapes,
+    dims_of,
+    has_rank,
+    is_free,
+    name_of,
+    requested_sizes,
+    size_of,
+    terms_of,
+)
+
+# What most vision models were trained on. Five halvings leave it whole, as they do the next.
+_PICTURE_SIDE = 224
+_FEATURE_MAP_SIDE = 32
+# The first layers of a speech model take hundreds of samples to make one frame.
+_SAMPLES_PER_STEP = 1000
+
+
+class Layout(NamedTuple):
+    shapes: dict[str, tuple[int, ...]]
+    # The lengths of the new sequence and of the one in the KV cache, if there is a cache.
+    sequence: int
+    past: int | None
+
+
+def is_mask(name: str) -> bool:
+    return "mask" in name.lower()
+
+
+def _is_cache(value: onnx.ValueInfoProto) -> bool:
+    return len(dims_of(value)) > 2 and bool(re.search("past|cache", value.name.lower()))
+
+
+def choose_shapes(
+    model: onnx.ModelProto,
+    inputs: Sequence[onnx.ValueInfoProto],
+    uses: Uses,
+    given: tuple[Shapes, Mapping[str, int]],
+    sizes: Sequence[int],
+) -> Layout:
+    chooser = _Chooser(requested_sizes(model, *given), uses, sizes)
+    shapes = {name: tuple(shape) for name, shape in given[0].items()}
+    for value in inputs:
+        if value.name not in shapes and not has_rank(value):
+            raise InputError(
+                f"Cannot guess input {value.name!r}: the model does not give its rank. "
+                f"Give its shape with --shape {value.name}=1,128 or its values with --inputs."
+            )
+    caches = [value for value in inputs if _is_cache(value) and "encoder" not in value.name]
+    masks = [value for value in inputs if is_mask(value.name) and value not in caches]
+    others = [value for value in inputs if value not in caches and value not in masks]
+    others.sort(key=lambda value: len(dims_of(value)) < 2)
+    labels = [name_of(dim) for value in masks for dim in dims_of(value)]
+    if caches and any(label.replace(" ", "").endswith("+1") for label in labels):
+        # A mask of `past + 1` leaves room for one new token.
+        chooser.length = 1
+    chooser.is_batched = any(len(dims_of(value)) > 1 for value in inputs)
+    for value in others:
+        shapes.setdefault(value.name, chooser.shape(value, chooser.length))
+    sequences = (shapes[value.name] for value in others if len(shapes[value.name]) > 1)
+    sequence, past = next((shape[1] for shape in sequences), chooser.length), None
+    for value in caches:
+        shapes.setdefault(value.name, chooser.shape(value, sizes[-1]))
+        free = [axis for axis, dim in enumerate(dims_of(value)) if axis and is_free(dim)]
+        past = shapes[value.name][free[-1]] if free else past
+    for value in masks:
+        total = sequence + past if past is not None and "encoder" not in value.name else None
+        shapes.setdefault(value.name, chooser.shape(value, sequence, total))
+    return Layout(shapes, sequence, past)
+
+
+class _Chooser:
+    def __init__(self, named: dict[str, int], uses: Uses, sizes: Sequence[int]) -> None:
+        self._named, self._uses, self._batch = named, uses, sizes[0]
+        self._has_one_size = len(sizes) == 1
+        self.length = sizes[0 if self._has_one_size else 1]
+        self.is_batched = True
+
+    def shape(
+        self, value: onnx.ValueInfoProto, length: int, last: int | None = None
+    ) -> tuple[int, ...]:
+        """`last` is the size of the last axis, unless the model or the user has settled it."""
+        shape = []
+        for axis, dim in enumerate(dims_of(value)):
+            label = name_of(dim)
+            if not is_free(dim):
+                size = dim.dim_value
+            elif label in self._named:
+                size = self._named[label]
+            elif last is not None and axis and axis == len(dims_of(value)) - 1:
+                size = last
+            else:
+                guess = self._guess(value, axis, length)
+                for term in terms_of(label):
+                    self._named.setdefault(term, guess)
+                computed = size_of(label, self._named)
+                size = guess if computed is None else computed
+            if label:
+                self._named[label] = size
+            shape.append(size)
+        return tuple(shape)
+
+    def _guess(self, value: onnx.ValueInfoProto, axis: int, length: int) -> int:
+        dims, uses = dims_of(value), self._uses
+        label, rank = name_of(dims[axis]).lower(), len(dims)
+        if axis == rank - 1 and (columns := uses.columns(value.name)):
+            return columns
+        channels = uses.channels(value.name)
+        if axis == 1 and channels:
+            return channels
+        is_first = axis == 0 and self.is_batched and not re.search("seq|len|time", label)
+        if "batch" in label or is_first:
+            return self._batch
+        if not self._has_one_size and uses.is_convolved(value.name):
+            if rank == 4:
+                return _PICTURE_SIDE if (channels or 3) <= 3 else _FEATURE_MAP_SIDE
+            if rank == 2 or (rank == 3 and channels == 1):
+                return length * _SAMPLES_PER_STEP
+        return length

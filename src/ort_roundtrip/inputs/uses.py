@@ -1,0 +1,116 @@
+"""What a graph does with its inputs, as far as that limits their values and sizes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import onnx
+
+from ort_roundtrip.storage.walk import bodies, held_tensors
+
+# These hand on the values of their first input in the same places, or nearly the same values.
+_KEEP_LAYOUT = frozenset({"Cast", "CastLike", "DequantizeLinear", "Identity", "QuantizeLinear"})
+_KEEP_VALUES = _KEEP_LAYOUT | {
+    "Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose",
+    "Unsqueeze",
+}  # fmt: skip
+# Pictures are often normalized or padded on their way to the first layer.
+_KEEP_AXES = _KEEP_LAYOUT | {"Add", "Div", "DynamicQuantizeLinear", "Mul", "Pad", "Sub"}
+# By operator and the position of the indices: the position of the table.
+_TABLES = {
+    ("Gather", 1): 0,
+    ("GatherBlockQuantized", 1): 0,
+    ("GatherElements", 1): 0,
+    ("EmbedLayerNormalization", 0): 2,
+    ("EmbedLayerNormalization", 1): 4,
+    ("EmbedLayerNormalization", 8): 3,
+    ("RotaryEmbedding", 1): 2,
+    ("RotaryEmbedding", 3): 1,
+}
+_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "FusedConv": 1, "QLinearConv": 3}
+_NEED_POSITIVE = {("Div", 1), ("Log", 0), ("Pow", 0), ("Reciprocal", 0), ("Sqrt", 0)}
+
+
+class Use(NamedTuple):
+    node: onnx.NodeProto
+    position: int
+
+    def number(self, attribute: str, default: int = 0) -> int:
+        return next((a.i for a in self.node.attribute if a.name == attribute), default)
+
+
+class Uses:
+    """An index of all graphs and functions. A name that two of them share counts for both."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._readers: dict[str, list[Use]] = defaultdict(list)
+        self._parameters = {(f.domain, f.name): list(f.input) for f in model.functions}
+        self._shapes: dict[str, Sequence[int]] = {
+            held.name: held.tensor.dims
+            for held in held_tensors(model)
+            if held.place in ("initializer", "attribute")
+        }
+        self._shapes |= {t.values.name: t.dims for t in model.graph.sparse_initializer}
+        for node in (node for body in bodies(model) for node in body.node):
+            parameters = self._parameters.get((node.domain, node.op_type), ())
+            copies = node.output[:1] if node.op_type in _KEEP_LAYOUT else parameters
+            for name, copy in zip(node.input, copies, strict=False):
+                if name in self._shapes:
+                    self._shapes.setdefault(copy, self._shapes[name])
+            for position, name in enumerate(node.input):
+                self._readers[name].append(Use(node, position))
+
+    def table_rows(self, name: str) -> int | None:
+        """The length of the shortest table that this input indexes."""
+        rows = []
+        for use in self._reached(name, _KEEP_VALUES):
+            if (table := _TABLES.get((use.node.op_type, use.position))) is not None:
+                shape, axis = (
+                    self._weight(use, table),
+                    use.number("axis", use.number("gather_axis")),
+                )
+                if -len(shape) <= axis < len(shape):
+                    rows.append(shape[axis])
+        return min(filter(None, rows), default=None)
+
+    def must_be_positive(self, name: str) -> bool:
+        uses = self._reached(name, _KEEP_VALUES)
+        return any((use.node.op_type, use.position) in _NEED_POSITIVE for use in uses)
+
+    def channels(self, name: str) -> int | None:
+        """What a convolution wants on axis 1 of this input."""
+        for use in self._reached(name, _KEEP_AXES):
+            position = _CONVOLUTIONS.get(use.node.op_type) if use.position == 0 else None
+            if position and len(shape := self._weight(use, position)) > 2:
+                return shape[1] * use.number("group", 1)
+        return None
+
+    def is_convolved(self, name: str) -> bool:
+        uses = self._reached(name, _KEEP_VALUES | _KEEP_AXES)
+        return any(use.node.op_type in _CONVOLUTIONS for use in uses)
+
+    def columns(self, name: str) -> int | None:
+        """What a matrix product wants on the last axis of this input."""
+        for use in self._reached(name, _KEEP_AXES):
+            is_product = use.node.op_type in ("Gemm", "MatMul", "MatMulInteger")
+            is_left = use.position == 0 and not use.number("transA")
+            if is_product and is_left and len(shape := self._weight(use, 1)) == 2:
+                return shape[bool(use.number("transB"))]
+        return None
+
+    def _weight(self, use: Use, position: int) -> Sequence[int]:
+        inputs = use.node.input
+        return self._shapes.get(inputs[position], ()) if position < len(inputs) else ()
+
+    def _reached(self, name: str, through: Collection[str]) -> Iterator[Use]:
+        seen, pending = {name}, [name]
+        while pending:
+            for use in self._readers.get(pending.pop(), ()):
+                yield use
+                node, position = use
+                onward = self._parameters.get((node.domain, node.op_type), [])[position:][:1]
+                is_chosen = node.op_type == "Where" and position > 0
+                if (position == 0 and node.op_type in through) or is_chosen:
+                    onward = list(node.output)
+                pending += [each for each in onward if each not in seen]
+                seen.update(onward)

@@ -1,0 +1,146 @@
+"""A graph's free dimensions, and the sizes that a user asks for."""
+
+import ast
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+
+import onnx
+
+from ort_roundtrip.errors import InputError
+
+Shapes = Mapping[str, Sequence[int]]
+Dimension = onnx.TensorShapeProto.Dimension
+
+LARGEST_SIZE = 2**63 - 1
+_LONGEST_FORMULA = 200
+_MOST_LISTED = 20
+_OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
+
+
+def is_free(dim: Dimension) -> bool:
+    # Some exporters write -1 for a free dimension.
+    return not dim.HasField("dim_value") or dim.dim_value < 0
+
+
+def name_of(dim: Dimension) -> str:
+    """Empty for the placeholders that exporters give to dimensions of unrelated sizes."""
+    return "" if dim.dim_param in ("?", "None", "-1") else dim.dim_param
+
+
+def dims_of(value: onnx.ValueInfoProto) -> Sequence[Dimension]:
+    return value.type.tensor_type.shape.dim
+
+
+def has_rank(value: onnx.ValueInfoProto) -> bool:
+    return value.type.tensor_type.HasField("shape")
+
+
+def shape_text(value: onnx.ValueInfoProto) -> str:
+    sizes = (dim.dim_param or "?" if is_free(dim) else str(dim.dim_value) for dim in dims_of(value))
+    return f"[{', '.join(sizes)}]" if has_rank(value) else "(of unknown rank)"
+
+
+def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The inputs that have no initializer to fall back on."""
+    graph = model.graph
+    held = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    return [value for value in graph.input if value.name not in held]
+
+
+def listed(names: Iterable[str]) -> str:
+    every = list(dict.fromkeys(names))
+    rest = f" and {len(every) - _MOST_LISTED} more" if len(every) > _MOST_LISTED else ""
+    return ", ".join(every[:_MOST_LISTED]) + rest
+
+
+@lru_cache(maxsize=1024)
+def _formula(name: str) -> ast.BinOp | None:
+    try:
+        tree = ast.parse(name.strip(), mode="eval").body if len(name) <= _LONGEST_FORMULA else None
+    except (SyntaxError, ValueError):
+        return None
+    allowed = (ast.BinOp, ast.Name, ast.Load, ast.Constant, *_OPERATORS)
+    if isinstance(tree, ast.BinOp) and all(isinstance(node, allowed) for node in ast.walk(tree)):
+        return tree
+    return None
+
+
+def terms_of(name: str) -> list[str]:
+    """The names in a formula such as `past + 1`. Empty if `name` is no formula."""
+    tree = _formula(name)
+    return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)] if tree else []
+
+
+def size_of(name: str, sizes: Mapping[str, int]) -> int | None:
+    """The size of a named dimension, or the value of a formula over such names."""
+
+    def value(node: ast.expr) -> int:
+        if isinstance(node, ast.BinOp):
+            return _OPERATORS[type(node.op)](value(node.left), value(node.right))
+        if isinstance(node, ast.Constant) and isinstance(node.value, int):
+            return node.value
+        return sizes[getattr(node, "id", "")]
+
+    if name in sizes or (tree := _formula(name)) is None:
+        return sizes.get(name)
+    try:
+        size = value(tree)
+    except (KeyError, ZeroDivisionError):
+        return None
+    return size if 0 <= size <= LARGEST_SIZE else None
+
+
+def requested_sizes(
+    model: onnx.ModelProto, shapes: Shapes, dims: Mapping[str, int]
+) -> dict[str, int]:
+    """The size that `dims` and `shapes` give to each named dimension, if they fit the model."""
+    inputs = {value.name: value for value in model.graph.input}
+    if dims:
+        _require_known(model, dims)
+    sizes = dict(dims)
+    for name, shape in shapes.items():
+        if name not in inputs:
+            known = listed(f"{value.name} {shape_text(value)}" for value in fed_inputs(model))
+            raise InputError(f"The model has no input {name!r}. Its inputs: {known or 'none'}.")
+        _require_fit(inputs[name], shape)
+        for dim, size in zip(dims_of(inputs[name]), shape, strict=False):
+            if (label := name_of(dim)) and sizes.setdefault(label, size) != size:
+                raise InputError(
+                    f"Dimension {label!r} cannot be both {sizes[label]} and {size}, "
+                    f"as input {name!r} would have it. Give it one size."
+                )
+    return sizes
+
+
+def _require_known(model: onnx.ModelProto, dims: Iterable[str]) -> None:
+    labels = [name_of(dim) for value in model.graph.input for dim in dims_of(value)]
+    known = [name for label in labels if label for name in (*terms_of(label), label)]
+    for name in dims:
+        if name not in known:
+            free = listed(f"{v.name} {shape_text(v)}" for v in fed_inputs(model))
+            remedy = (
+                f"Its named dimensions: {listed(known)}."
+                if known
+                else f"It has no named ones; --shape sets any that are free. Its inputs: {free}."
+            )
+            raise InputError(f"The model's inputs have no dimension {name!r}. {remedy}")
+
+
+def _require_fit(value: onnx.ValueInfoProto, shape: Sequence[int]) -> None:
+    if not value.type.HasField("tensor_type"):
+        raise InputError(f"Input {value.name!r} is not a tensor, so it takes no shape.")
+    declared = dims_of(value)
+    fits = len(declared) == len(shape) and all(
+        is_free(dim) or dim.dim_value == size for dim, size in zip(declared, shape, strict=True)
+    )
+    if has_rank(value) and not fits:
+        raise InputError(
+            f"The shape {list(shape)} contradicts the model: input {value.name!r} is "
+            f"{shape_text(value)}. Keep its rank and its fixed sizes."
+        )
