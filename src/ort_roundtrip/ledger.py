@@ -19,7 +19,7 @@ from ort_roundtrip.values.outcome import Finding, Symptom
 
 LEDGER_FORMAT = 1
 _REQUIRED = {"id", "title", "releases", "stages", "symptoms", "message", "trigger"}
-_OPTIONAL = {"provider", "upstream", "notes"}
+_OPTIONAL = {"provider", "upstream", "notes", "unsteady"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Entry:
     symptoms: tuple[str, ...]
     message: re.Pattern[str]
     trigger: tuple[Part, ...]
+    # A memory error: it may not show each time, and it may spoil the process for later cases.
+    is_unsteady: bool
     upstream: str
     notes: str
     pinned_case: Path
@@ -45,13 +47,18 @@ class Entry:
         return provider == self.provider and any(release in span for span in self.releases)
 
     def describes(self, case: Case, finding: Finding) -> bool:
-        parts = [*parts_of(case, finding.steps_begun), {"part": "files", "have": finding.facts}]
         return (
             finding.stage in self.stages
             and finding.symptom in self.symptoms
             and self.message.search(" ".join(finding.message.split())) is not None
-            and all(any(_meets(part, clause) for part in parts) for clause in self.trigger)
+            and self.is_triggered(case, finding.steps_begun, finding.facts)
         )
+
+    def is_triggered(
+        self, case: Case, steps_begun: int | None = None, facts: tuple[str, ...] = ()
+    ) -> bool:
+        parts = [*parts_of(case, steps_begun), {"part": "files", "have": facts}]
+        return all(any(_meets(part, clause) for part in parts) for clause in self.trigger)
 
 
 def _meets(part: Part, clause: Part) -> bool:
@@ -75,6 +82,12 @@ class Ledger:
     def match(self, case: Case, finding: Finding, version: Version, provider: str) -> Entry | None:
         applicable = (entry for entry in self.entries if entry.covers(version, provider))
         return next((entry for entry in applicable if entry.describes(case, finding)), None)
+
+    def may_spoil_worker(self, case: Case, version: Version, provider: str) -> bool:
+        return any(
+            entry.is_unsteady and entry.covers(version, provider) and entry.is_triggered(case)
+            for entry in self.entries
+        )
 
     def get(self, entry_id: str | None) -> Entry | None:
         return next((entry for entry in self.entries if entry.id == entry_id), None)
@@ -138,6 +151,7 @@ def _entry(table: dict[str, Any], is_limit: bool, path: Path) -> Entry:
         symptoms=_listed(table["symptoms"]),
         message=re.compile(table["message"]),
         trigger=trigger,
+        is_unsteady=bool(table.get("unsteady")),
         upstream=table.get("upstream", ""),
         notes=table.get("notes", ""),
         pinned_case=path.parent / "cases" / f"{table['id']}.json",

@@ -58,7 +58,7 @@ def check_layout(path: str, problem: str, name: str, before: str) -> None:
         after = list(contents(path))
         assert after, f"{name} is gone"
         assert all(any(b.startswith(a) for b in contents(before)) for a in after), f"{name} changed"
-    if problem == "invalid":
+    if problem in ("invalid", "repeated"):
         onnx.checker.check_model(path)
     if problem == "growth":
         assert size(path) <= size(before), f"the data grew from {size(before)} to {size(path)}"

@@ -129,6 +129,8 @@ def assert_as_ledger_says(
             pytest.xfail(entry.title)
         if outcome.unsupported == entry.title:
             return
+        if entry.is_unsteady:
+            pytest.skip("a memory error, which did not show this time")
         if runtime.is_known_release and campaign.rig.baseline is runtime:
             seen = outcome.finding.known if outcome.finding else outcome.unsupported or "no fault"
             raise RoundtripFailed(

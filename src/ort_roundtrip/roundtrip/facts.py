@@ -38,6 +38,8 @@ def _facts(stage: Stage) -> Iterator[str]:
     nodes = [node for body in bodies(model) for node in body.node]
     conditions = {node.input[0] for node in nodes if node.op_type == "If"}
     shape_likes = {_likeness(held) for held in held_tensors(model) if held.name in shapes}
+    if not any(is_external(held.tensor) and held.name in shapes for held in held_tensors(model)):
+        yield "shape-inputs-inline"
     for held in held_tensors(model):
         size = byte_size(held.tensor)
         if held.name in shapes and size > _LARGEST_IN_GRAPH:

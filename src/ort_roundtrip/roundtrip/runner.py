@@ -67,7 +67,10 @@ def attempt(case: Case, rig: Rig, subject: Subject | None = None) -> Iterator[At
     subject = subject or subject_of(case, opset)
     with tempfile.TemporaryDirectory(prefix="ort-case-", ignore_cleanup_errors=True) as folder:
         trip = _set_out(case, rig, subject, Path(folder).resolve() / "trip")
-        yield _attempt(trip, opset)
+        attempted = _attempt(trip, opset)
+        if rig.ledger.may_spoil_worker(case, rig.runtime.version, rig.runtime.provider.name):
+            rig.stop_workers()
+        yield attempted
 
 
 def _attempt(trip: Trip, newest_opset: int) -> Attempt:
