@@ -1,8 +1,17 @@
 """Loads the plugin, and says how Hypothesis runs."""
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-pytest_plugins = ["ort_roundtrip.plugin", "ort_roundtrip.plugin.suite"]
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.runtime.providers import provider_named
+from ort_roundtrip.strategies import draw_for
+
+pytest_plugins = [
+    "ort_roundtrip.plugin",
+    "ort_roundtrip.plugin.suite",
+    "ort_roundtrip.plugin.evidence",
+]
 
 settings.register_profile(
     "gate",
@@ -22,4 +31,16 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("gate"), max_examples=600)
 settings.register_profile("quick", settings.get_profile("gate"), max_examples=10)
+# A provider that compiles its nodes takes ten times as long to open a session.
+settings.register_profile("provider", settings.get_profile("gate"), max_examples=20)
 settings.load_profile("gate")
+
+
+def pytest_configure(config):
+    try:
+        provider = provider_named(config.getoption("ort_provider") or "cpu")
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
+    draw_for(provider)
+    if not provider.is_cpu and not config.getoption("hypothesis_profile"):
+        settings.load_profile("provider")

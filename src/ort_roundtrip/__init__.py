@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Block, ModelFile, Recipe
 from ort_roundtrip.values.outcome import Finding, Outcome
-from ort_roundtrip.values.steps import Compile, Externalize, FixShapes, Move, OrtSave, Reload
+from ort_roundtrip.values.steps import Compile, Dump, Externalize, FixShapes, Move, OrtSave, Reload
 
 if TYPE_CHECKING:
     from ort_roundtrip.strategies import (
@@ -28,6 +28,7 @@ __all__ = [
     "Block",
     "Case",
     "Compile",
+    "Dump",
     "Externalize",
     "Finding",
     "FixShapes",

@@ -80,7 +80,9 @@ class Ledger:
     entries: tuple[Entry, ...] = ()
 
     def match(self, case: Case, finding: Finding, version: Version, provider: str) -> Entry | None:
-        applicable = (entry for entry in self.entries if entry.covers(version, provider))
+        # Every session has the CPU provider, and the loader and optimizer that go with it.
+        present = (provider, provider_named("cpu").name)
+        applicable = (e for e in self.entries if any(e.covers(version, name) for name in present))
         return next((entry for entry in applicable if entry.describes(case, finding)), None)
 
     def may_spoil_worker(self, case: Case, version: Version, provider: str) -> bool:

@@ -28,6 +28,7 @@ def explore(
     started, searched_before = time.monotonic(), report.search_seconds
     investigator.deadline = started + seconds
     excluded = missing_features(min(campaign.rig.runtime.version, campaign.rig.baseline.version))
+    excluded |= campaign.rig.runtime.provider.limits
     # For each trigger: the cases that had it, and those of them that failed in its way.
     tried: Counter[frozenset[str]] = Counter()
     failed: Counter[frozenset[str]] = Counter()

@@ -9,6 +9,7 @@ from ort_roundtrip.values.models import ModelFile, Recipe
 from ort_roundtrip.values.outcome import Outcome
 from ort_roundtrip.values.steps import (
     Compile,
+    Dump,
     Externalize,
     FixShapes,
     Move,
@@ -60,7 +61,7 @@ class Route:
     def externalize(self, layout: Externalize | None = None) -> "Route":
         return self._then(layout or Externalize())
 
-    def save(self, how: OrtSave | Compile | None = None) -> "Route":
+    def save(self, how: OrtSave | Compile | Dump | None = None) -> "Route":
         """Have ORT save the model."""
         return self._then(how or OrtSave(data_file="model.data"))
 

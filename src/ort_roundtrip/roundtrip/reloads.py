@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.roundtrip.baseline import judge, run_feeds
 from ort_roundtrip.roundtrip.sessions import session_script
 from ort_roundtrip.roundtrip.subject import Sizes
 from ort_roundtrip.roundtrip.trip import Fault, Stage, Trip
+from ort_roundtrip.runtime.providers import READ_PROFILE, START_PROFILE
 from ort_roundtrip.values.steps import Reload
 
 
 def reload(trip: Trip, step: Reload) -> Stage:
-    stage = trip.stage
-    opening = session_script(trip, stage, step.load)
+    stage, needs_proof = trip.stage, not trip.rig.runtime.provider.is_cpu
+    opening = session_script(trip, stage, step.load, START_PROFILE if needs_proof else ())
     # Windows renames no folder while a session has a file in it open.
     trip.ask("session = compiler = None")
     with _alone_elsewhere(trip, stage) as root:
@@ -22,7 +24,10 @@ def reload(trip: Trip, step: Reload) -> Stage:
             judge(trip, got)
         if stage.sizes:
             _require_fixed(trip, stage, stage.sizes)
+        ran_on = trip.run(*READ_PROFILE) if needs_proof else None
         trip.ask("session = None", root=str(trip.root))
+    if ran_on is not None:
+        _require_provider(trip, stage, ran_on)
     return stage
 
 
@@ -42,6 +47,23 @@ def _alone_elsewhere(trip: Trip, stage: Stage) -> Iterator[Path]:
     finally:
         gone.rename(trip.root)
         (elsewhere / name).rename(trip.root / name)
+
+
+def _require_provider(trip: Trip, stage: Stage, ran_on: list[str]) -> None:
+    """Right answers from the CPU provider say nothing about the one under test."""
+    name = trip.rig.runtime.provider.name
+    if name in ran_on:
+        return
+    # With fixed shapes, the optimizer may have folded away all that the provider took.
+    if not stage.graph_changed:
+        source = session_script(trip, trip.source, more_options=START_PROFILE)
+        if name in trip.ask("\n".join([*source, "run(session, feeds[0])", *READ_PROFILE])):
+            raise Fault(
+                "error",
+                f"{name} runs the untouched model, but silently left all of this one to the CPU",
+                f"assert {name!r} in ran_on, f'the nodes ran on {{ran_on}}'",
+            )
+    raise Unsupported(f"{name} takes no node of the model")
 
 
 def _require_fixed(trip: Trip, stage: Stage, sizes: Sizes) -> None:

@@ -15,6 +15,8 @@ from ort_roundtrip.values.steps import FixShapes
 REWRITES: Routes[Callable[[Trip, Shapes], Stage]] = Routes("rewrite route")
 # ORT's tools document that a size must be above 0.
 TAKES_NO_ZERO = ("ort-command", "ort-functions")
+# The provider fixes the shapes anew for each run, so one session still takes any size.
+STAYS_DYNAMIC = ("disable-dynamic-shapes",)
 
 
 def rewrite(trip: Trip, step: FixShapes) -> Stage:
@@ -26,7 +28,8 @@ def rewrite(trip: Trip, step: FixShapes) -> Stage:
     if stage.path != before.path:
         require_sound(trip, stage, tolerate=("unaligned", "unreferenced"))
         reject(trip, stage, changed(before.checksums, stage.checksums))
-    return replace(stage, sizes=step.sizes, graph_changed=True)
+    sizes = None if step.route in STAYS_DYNAMIC else step.sizes
+    return replace(stage, sizes=sizes, graph_changed=True)
 
 
 def _all_axes(trip: Trip, shapes: Shapes) -> tuple[tuple[str, int], ...]:
@@ -111,3 +114,18 @@ def _override_by_name(trip: Trip, shapes: Shapes) -> Stage:
 @REWRITES.add("override-denotation")
 def _override_by_denotation(trip: Trip, shapes: Shapes) -> Stage:
     return _override(trip, shapes, "denotation", "add_free_dimension_override_by_denotation")
+
+
+@REWRITES.add("disable-dynamic-shapes")
+def _disable_dynamic_shapes(trip: Trip, shapes: Shapes) -> Stage:
+    """OpenVINO copies the model and fixes its shapes again for each new shape that it meets."""
+    return replace(trip.stage, overrides=("provider_options['disable_dynamic_shapes'] = 'true'",))
+
+
+@REWRITES.add("reshape-input")
+def _reshape_input(trip: Trip, shapes: Shapes) -> Stage:
+    """OpenVINO fixes the shapes in its own graph. The session still reports them as free."""
+    inputs = _dynamic_inputs(trip, shapes)
+    spelled = ",".join(f"{name}[{','.join(map(str, shape))}]" for name, shape in inputs.items())
+    line = f"provider_options['reshape_input'] = {spelled!r}"
+    return replace(trip.stage, overrides=(line,) if inputs else ())

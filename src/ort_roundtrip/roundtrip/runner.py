@@ -11,10 +11,11 @@ from typing import Any
 from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.roundtrip.baseline import establish_baseline
+from ort_roundtrip.roundtrip.dumps import dump
 from ort_roundtrip.roundtrip.facts import facts_of
 from ort_roundtrip.roundtrip.moves import move
 from ort_roundtrip.roundtrip.reloads import reload
-from ort_roundtrip.roundtrip.rewrites import rewrite
+from ort_roundtrip.roundtrip.rewrites import STAYS_DYNAMIC, rewrite
 from ort_roundtrip.roundtrip.saves import compile_model, externalize, ort_save
 from ort_roundtrip.roundtrip.subject import Sizes, Subject, subject_of
 from ort_roundtrip.roundtrip.trip import PRELUDE, Fault, Rig, Stage, Trip
@@ -25,6 +26,7 @@ from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Finding, Outcome
 from ort_roundtrip.values.steps import (
     Compile,
+    Dump,
     Externalize,
     FixShapes,
     Move,
@@ -37,6 +39,7 @@ STEPS: dict[type[Step], Callable[[Trip, Any], Stage]] = {
     Externalize: externalize,
     OrtSave: ort_save,
     Compile: compile_model,
+    Dump: dump,
     FixShapes: rewrite,
     Move: move,
     Reload: reload,
@@ -116,13 +119,16 @@ def _sizes_used(case: Case) -> list[Sizes]:
     for step in case.steps:
         if isinstance(step, FixShapes):
             used.append(step.sizes)
-            is_fixed = True
+            is_fixed = step.route not in STAYS_DYNAMIC
         elif isinstance(step, Reload) and not is_fixed:
             used += step.sizes
     return used or list(Reload().sizes)
 
 
 def _require_support(trip: Trip, newest: int) -> None:
+    limits = trip.rig.runtime.provider.limits
+    for feature in sorted(features_of(trip.case) & limits.keys()):
+        raise Unsupported(limits[feature])
     version = min(trip.rig.runtime.version, trip.rig.baseline.version)
     missing = missing_features(trip.rig.runtime.version)
     # The baseline needs only what it takes to run the model as it is.

@@ -80,12 +80,12 @@ def ort_save(trip: Trip, step: OrtSave) -> Stage:
     # With no data file of its own, the saved model goes on using the source's.
     keeps_references = step.format == "onnx" and not data_file
     trip.run(
-        *_prepare_folder(trip, data_file, keeps_references),
+        *prepare_folder(trip, data_file, keeps_references),
         *session_script(trip, trip.stage, step.load, options),
     )
     stage = trip.scripted(path, graph_changed=True)
     if step.format == "onnx":
-        _audit_saved(trip, stage, step.min_size if data_file else None, keeps_references)
+        audit_saved(trip, stage, step.min_size if data_file else None, keeps_references)
         if data_file and step.prepacks and trip.case.options.prepacking:
             reject(trip, stage, _missing_prepacks(stage.model))
     return stage
@@ -96,7 +96,7 @@ def compile_model(trip: Trip, step: Compile) -> Stage:
     data_name, collecting = f"compiled-{trip.steps_begun}.data", []
     data_path = trip.spell(path.with_name(data_name))
     lines = [
-        *_prepare_folder(trip, None, keeps_references=step.weights == "callback-reuse"),
+        *prepare_folder(trip, None, keeps_references=step.weights == "callback-reuse"),
         *given_script(trip, trip.stage, step.load),
     ]
     arguments = [f"graph_optimization_level={level_constant(trip.case.options.level)}"]
@@ -125,11 +125,11 @@ def compile_model(trip: Trip, step: Compile) -> Stage:
     )
     stage = trip.scripted(path, graph_changed=True)
     min_size = step.min_size if step.weights == "data-file" else None
-    _audit_saved(trip, stage, min_size, keeps_references=step.weights == "callback-reuse")
+    audit_saved(trip, stage, min_size, keeps_references=step.weights == "callback-reuse")
     return stage
 
 
-def _prepare_folder(trip: Trip, data_file: str | None, keeps_references: bool) -> list[str]:
+def prepare_folder(trip: Trip, data_file: str | None, keeps_references: bool) -> list[str]:
     kept = data_files(trip.stage.model) if keeps_references else []
     folders = {trip.new_path(name).parent for name in ("model", data_file or "model", *kept)}
     lines = [f"os.makedirs({trip.spell(folder)}, exist_ok=True)" for folder in sorted(folders)]
@@ -141,7 +141,7 @@ def _prepare_folder(trip: Trip, data_file: str | None, keeps_references: bool) -
     ]
 
 
-def _audit_saved(trip: Trip, stage: Stage, min_size: int | None, keeps_references: bool) -> None:
+def audit_saved(trip: Trip, stage: Stage, min_size: int | None, keeps_references: bool) -> None:
     def belongs(held: Held) -> bool | None:
         if held.place != "initializer" or min_size is None or not byte_size(held.tensor):
             return None

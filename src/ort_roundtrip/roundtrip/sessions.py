@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from onnx import helper
 
 from ort_roundtrip.roundtrip.trip import Routes, Stage, Trip
+from ort_roundtrip.runtime.providers import Provider
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.storage.tensors import data_files, is_external, span_of
 from ort_roundtrip.storage.walk import held_tensors
@@ -29,11 +30,28 @@ def options_script(options: Options) -> list[str]:
     config = dict(options.config)
     if not options.prepacking:
         config["session.disable_prepacking"] = "1"
-    return [
+    lines = [
         "options = ort.SessionOptions()",
-        "options.intra_op_num_threads = 1",
+        f"options.intra_op_num_threads = {options.threads}",
         f"options.graph_optimization_level = {level_constant(options.level)}",
         *(config_line(key, value) for key, value in config.items()),
+        *(
+            f"options.add_free_dimension_override_by_{by}({label!r}, {size})"
+            for by, label, size in options.free_dimensions
+        ),
+    ]
+    if options.parallel_threads is not None:
+        lines.append("options.execution_mode = ort.ExecutionMode.ORT_PARALLEL")
+        lines.append(f"options.inter_op_num_threads = {options.parallel_threads}")
+    return lines
+
+
+def opening_script(provider: Provider, options: Options, loading: Sequence[str]) -> list[str]:
+    """Lines that set `session`, around those that set `options` and `given`."""
+    return [
+        *provider.options_script(dict(options.provider_options)),
+        *loading,
+        *provider.session_script(),
     ]
 
 
@@ -56,8 +74,8 @@ def session_script(
     on: Runtime | None = None,
 ) -> list[str]:
     """Lines that set `session`."""
-    provider = (on or trip.rig.runtime).provider
-    return [*given_script(trip, stage, load, options), *more_options, provider.session_script()]
+    loading = [*given_script(trip, stage, load, options), *more_options]
+    return opening_script((on or trip.rig.runtime).provider, options or trip.case.options, loading)
 
 
 @LOADS.add("path")

@@ -28,6 +28,7 @@ _FEATURE_SINCE = {
     "save.prepacks=True": 21,
     "load=bytes": 21,
     "step=compile": 23,
+    "fix-shapes.route=reshape-input": 23,
     "options.level=layout": 23,
     "load=files-in-memory": 24,
 }

@@ -1,16 +1,28 @@
 """A runtime: one build of ORT with one provider, and the worker that holds it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Self
 
+import numpy as np
+import onnx.parser
 from packaging.version import Version
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.environments import Interpreter, interpreter_for, two_distributions
-from ort_roundtrip.runtime.providers import Provider, provider_named
+from ort_roundtrip.runtime.providers import READ_PROFILE, START_PROFILE, Provider, provider_named
 from ort_roundtrip.runtime.releases import RELEASES
-from ort_roundtrip.runtime.worker import Worker
+from ort_roundtrip.runtime.worker import Worker, WorkerFault
+
+_START_SECONDS = 120
+_FIND_PLUGIN = """\
+import importlib.metadata, importlib.util
+result = importlib.util.find_spec(module) and importlib.metadata.version(module)
+"""
+_ONE_MATMUL = """
+<ir_version: 8, opset_import: ["" : 13]>
+proof (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 3, 4}> { y = MatMul(x, w) }
+"""
 
 
 @dataclass(frozen=True)
@@ -47,21 +59,56 @@ def open_runtime(spec: str | None, provider_name: str = "cpu") -> Runtime:
     provider, interpreter = provider_named(provider_name), interpreter_for(spec)
     worker = Worker(interpreter)
     try:
-        about = worker.call("result = describe_runtime()", timeout=120)
+        about = worker.call("result = describe_runtime()", _START_SECONDS)
         if len(about["distributions"]) > 1:
             where = f"The environment of {interpreter.path}"
             raise InputError(two_distributions(about["distributions"], where))
         distribution = (about["distributions"] or ["onnxruntime"])[0]
         version = Version(about["version"])
+        build = f"{distribution} {version}"
         if provider.name not in about["providers"]:
-            raise InputError(
-                f"{distribution} {version} has no {provider.name}; it has "
-                f"{', '.join(about['providers'])}. Choose a build that has it with --ort."
+            plugin_version = provider.plugin and worker.call(
+                _FIND_PLUGIN, _START_SECONDS, module=provider.plugin
             )
+            if not plugin_version:
+                raise InputError(
+                    f"{build} has no {provider.name}; it has "
+                    f"{', '.join(about['providers'])}. Choose a build that has it with --ort."
+                )
+            provider = replace(provider, is_plugin=True)
+            about["environment"]["plugin"] = f"{provider.plugin} {plugin_version}"
+        if not provider.is_cpu:
+            _require_running(worker, provider, build)
     except BaseException:
         worker.stop()
         raise
-    is_known = about["from_index"] and distribution == "onnxruntime" and version in RELEASES
+    is_release = provider.is_cpu and distribution == "onnxruntime" and version in RELEASES
+    is_known = about["from_index"] and (is_release or build in provider.known_builds)
     return Runtime(
         interpreter, worker, distribution, version, provider, is_known, about["environment"]
+    )
+
+
+def _require_running(worker: Worker, provider: Provider, build: str) -> None:
+    """A build may list a provider that it cannot load, or that has no device here."""
+    script = [
+        "import tempfile, onnxruntime as ort",
+        "scratch = tempfile.TemporaryDirectory()",
+        "root, given, options = scratch.name, model.tobytes(), ort.SessionOptions()",
+        *provider.options_script({}),
+        *START_PROFILE,
+        *provider.session_script(),
+        "run(session, {'x': np.ones((2, 2), 'float32')})",
+        *READ_PROFILE,
+    ]
+    model = np.frombuffer(onnx.parser.parse_model(_ONE_MATMUL).SerializeToString(), np.uint8)
+    try:
+        if provider.name in worker.call("\n".join(script), _START_SECONDS, model=model):
+            return
+        cause = "it left a plain MatMul to the CPU provider"
+    except WorkerFault as fault:
+        cause = f"{fault}\n{worker.log()}".strip() if worker.is_running else str(fault)
+    raise InputError(
+        f"{build} has {provider.name}, but cannot run on it here. "
+        f"Check that this machine has the provider's device and libraries.\n{cause}"
     )

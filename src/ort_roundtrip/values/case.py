@@ -17,6 +17,12 @@ class Options(Value):
     prepacking: bool = axis(True, True, True, False)
     # Further session config entries, by their full keys.
     config: tuple[tuple[str, str], ...] = ()
+    provider_options: tuple[tuple[str, str], ...] = ()
+    # Overrides: "name" or "denotation", then which one, then the size.
+    free_dimensions: tuple[tuple[str, str, int], ...] = ()
+    # Threads within an operator, and for the parallel executor if it is used. At 0, ORT chooses.
+    threads: int = 1
+    parallel_threads: int | None = None
 
 
 @dataclass(frozen=True, repr=False)

@@ -63,6 +63,13 @@ class Compile(Step):
 
 
 @dataclass(frozen=True, repr=False)
+class Dump(Step):
+    """Have the provider write out the model that it is given, as MIGraphX can."""
+
+    tag = "dump"
+
+
+@dataclass(frozen=True, repr=False)
 class FixShapes(Step):
     """Fix the free dimensions. A later FixShapes reruns from where the first one started."""
 

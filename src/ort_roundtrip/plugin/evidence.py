@@ -1,0 +1,104 @@
+"""Fixtures and a marker for the tests that look at more than a round trip's outputs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pytest
+from packaging.specifiers import SpecifierSet
+
+from ort_roundtrip.plugin import activate
+from ort_roundtrip.plugin.fixtures import Roundtrip, Route
+from ort_roundtrip.roundtrip.runner import attempt
+from ort_roundtrip.roundtrip.sessions import session_script
+from ort_roundtrip.roundtrip.trip import Trip
+from ort_roundtrip.runtime.providers import provider_named
+from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans
+from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.values.steps import Reload
+
+_LOGGED = """\
+ort.set_default_logger_severity(1)
+try:
+    exec(opening)
+    for feed in feeds:
+        run(session, feed)
+finally:
+    ort.set_default_logger_severity(4)
+"""
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "only_on(provider, built_into=None): skip on other providers, or other releases"
+    )
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if marker := item.get_closest_marker("only_on"):
+        runtime = activate(item.config).campaign.rig.runtime
+        if runtime.provider.name != provider_named(marker.args[0]).name:
+            pytest.skip(f"needs --ort-provider={marker.args[0]}")
+        # A plugin has a code base and versions of its own.
+        if (releases := marker.kwargs.get("built_into")) and (
+            runtime.provider.is_plugin or runtime.version.base_version not in SpecifierSet(releases)
+        ):
+            pytest.skip(f"needs a build of ORT {releases} that has {marker.args[0]} built in")
+
+
+@contextmanager
+def _finished(config: pytest.Config, route: Route) -> Iterator[Trip]:
+    """The round trip of a route that matches its baseline, while its files still exist."""
+    outcome = route.assert_matches_baseline()
+    if outcome.finding:
+        pytest.xfail(f"known bug {outcome.finding.known}")
+    if outcome.unsupported:
+        pytest.skip(f"unsupported: {outcome.unsupported}")
+    with attempt(route._complete_case(), activate(config).campaign.rig) as attempted:
+        yield attempted.trip
+
+
+@dataclass(frozen=True)
+class SavedWeights:
+    """The size in bytes of each weight, smallest first."""
+
+    inline: list[int]
+    external: list[int]
+    prepacked: list[int]
+
+
+@pytest.fixture
+def saved_weights(
+    pytestconfig: pytest.Config, roundtrip: Roundtrip
+) -> Callable[[Route], SavedWeights]:
+    """Assert that a route matches its baseline, and say where it left the weights."""
+
+    def weights(route: Route) -> SavedWeights:
+        with _finished(pytestconfig, route) as trip:
+            tensors = sorted(
+                (held.tensor for held in held_tensors(trip.stage.model)), key=byte_size
+            )
+        return SavedWeights(
+            inline=[byte_size(tensor) for tensor in tensors if not is_external(tensor)],
+            external=[byte_size(tensor) for tensor in tensors if is_external(tensor)],
+            prepacked=[byte_size(tensor) for tensor in tensors if prepacked_spans(tensor)],
+        )
+
+    return weights
+
+
+@pytest.fixture
+def session_log(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[[Route], str]:
+    """Assert that a route matches its baseline, and give ORT's INFO log of its last reload."""
+
+    def log(route: Route) -> str:
+        with _finished(pytestconfig, route) as trip:
+            last = trip.case.steps[-1]
+            assert isinstance(last, Reload)
+            opening = session_script(
+                trip, trip.stage, last.load, ["options.log_severity_level = 1"]
+            )
+            trip.ask(_LOGGED, opening="\n".join(opening))
+            return trip.rig.runtime.worker.log()
+
+    return log
