@@ -26,6 +26,13 @@ def _seed(text: str) -> int:
     return int(text)
 
 
+def _not_empty(text: str) -> str:
+    # An unset shell variable would otherwise choose the default, and test something else.
+    if not text.strip():
+        raise ArgumentTypeError("the value is empty; give one, or leave the option out")
+    return text
+
+
 OPTIONS: dict[str, dict[str, Any]] = {
     "--ort": {
         "metavar": "SPEC",
@@ -70,7 +77,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 def add_options(add: Callable[..., Any], names: Iterable[str] = OPTIONS) -> None:
     for name in names:
-        add(name, **OPTIONS[name])
+        add(name, **({"type": _not_empty} | OPTIONS[name]))
 
 
 def any_given(parsed: Namespace) -> bool:

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
 import threading
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime import remote
@@ -16,6 +18,13 @@ from ort_roundtrip.values.outcome import Symptom
 
 _START_SECONDS = 120
 _LOG_TAIL = 2000
+# A wrapper script or a sitecustomize may print first. The replies begin after this line.
+_GREETING = "ort-roundtrip worker"
+_BOOT = (
+    "import runpy, sys; sys.path = list(filter(None, sys.path)); "
+    f"print({_GREETING!r}, flush=True); runpy.run_path(sys.argv[1], run_name='__main__')"
+)
+_FIRST_SCRIPT = "import onnxruntime; onnxruntime.set_default_logger_severity(4)"
 
 
 class WorkerFault(Exception):
@@ -36,7 +45,17 @@ class Worker:
         """Run `script` with `values` in scope, and return what it assigns to `result`."""
         if self._process is None:
             self._start()
-        return self._exchange({"script": script, "values": values, "reset": reset}, timeout)
+        self._log.seek(0)
+        self._log.truncate()
+        return self._request(script, timeout, reset, values)
+
+    def _request(self, script: str, timeout: float, reset: bool, values: dict[str, Any]) -> Any:
+        with self._watched(timeout) as (requests, replies):
+            remote.send(requests, {"script": script, "values": values, "reset": reset})
+            reply = remote.receive(replies)
+        if "error" in reply:
+            raise WorkerFault("error", reply["error"].strip())
+        return reply["result"]
 
     @property
     def is_running(self) -> bool:
@@ -66,7 +85,7 @@ class Worker:
         try:
             self._process = keep(
                 subprocess.Popen(
-                    [str(python), remote.__file__],
+                    [str(python), "-c", _BOOT, remote.__file__],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,
@@ -74,24 +93,26 @@ class Worker:
                     env=environment,
                 )
             )
-            self.call(
-                "import onnxruntime; onnxruntime.set_default_logger_severity(4)", _START_SECONDS
-            )
+            with self._watched(_START_SECONDS) as (_, replies):
+                if not any(line.rstrip().endswith(_GREETING.encode()) for line in replies):
+                    raise EOFError
+            self._request(_FIRST_SCRIPT, _START_SECONDS, False, {})
         except (OSError, WorkerFault) as error:
             self.stop()
             self._resources.close()
+            without_frames = re.sub(r"Traceback \(most.*\n(  .*\n)*", "", str(error))
             raise InputError(
                 f"Cannot start ONNX Runtime under {python}. It must be a Python interpreter "
-                f"that has onnxruntime and numpy.\n{error}"
+                f"that has onnxruntime and numpy.\n{without_frames}"
             ) from None
 
-    def _exchange(self, request: dict[str, Any], timeout: float) -> Any:
+    @contextlib.contextmanager
+    def _watched(self, timeout: float) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """The process's input and output. Its death or its silence becomes a fault."""
         process = self._process
         assert process is not None
         assert process.stdin is not None
         assert process.stdout is not None
-        self._log.seek(0)
-        self._log.truncate()
         expired = threading.Event()
 
         def expire() -> None:
@@ -103,8 +124,12 @@ class Worker:
         watchdog.daemon = True
         watchdog.start()
         try:
-            remote.send(process.stdin, request)
-            reply = remote.receive(process.stdout)
+            yield process.stdin, process.stdout
+            watchdog.cancel()
+            watchdog.join()
+            # Killed just as it answered, it would seem to crash in the next, innocent call.
+            if expired.is_set():
+                raise EOFError
         except (EOFError, OSError):
             code, log = process.wait(), self.log()[-_LOG_TAIL:]
             self.stop()
@@ -117,9 +142,6 @@ class Worker:
             raise
         finally:
             watchdog.cancel()
-        if "error" in reply:
-            raise WorkerFault("error", reply["error"].strip())
-        return reply["result"]
 
     def log(self) -> str:
         """What the process printed during the last call."""
