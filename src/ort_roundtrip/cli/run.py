@@ -29,6 +29,7 @@ def main(arguments: Sequence[str]) -> int:
             *(sys.executable, "-P", "-m", "pytest", str(root / "tests" / "external")),
             *("-c", str(root / "pyproject.toml"), f"--rootdir={root}", f"--confcutdir={root}"),
             *("-o", f"cache_dir={Path(scratch) / 'pytest'}"),
+            *_benchmark_storage(arguments, Path(scratch)),
             *_joined(arguments),
         ]
         environment = {"HYPOTHESIS_STORAGE_DIRECTORY": str(Path(scratch) / "hypothesis")}
@@ -38,6 +39,12 @@ def main(arguments: Sequence[str]) -> int:
             except KeyboardInterrupt:
                 # pytest got the interrupt too, and is writing what it found.
                 return pytest.wait()
+
+
+def _benchmark_storage(arguments: Sequence[str], scratch: Path) -> list[str]:
+    """pytest-benchmark makes its folder at once. Only a run that uses it should leave one."""
+    is_used = any(word.startswith("--benchmark") for word in arguments)
+    return [] if is_used else [f"--benchmark-storage={scratch / 'benchmarks'}"]
 
 
 def _joined(arguments: Sequence[str]) -> list[str]:

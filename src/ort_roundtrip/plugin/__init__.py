@@ -3,7 +3,7 @@
 pytest loads this in every project, so it imports the rest only for a run that uses it.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ort_roundtrip.plugin.stopwatch import Stopwatch
 
 _SESSION = "ort-roundtrip-session"
+# Names our part of what xdist passes between its processes.
+XDIST_KEY = "ort_roundtrip"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,6 +32,13 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if any("roundtrip" in getattr(item, "fixturenames", ()) and _is_ours(item) for item in items):
         activate(config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    # xdist's controller collects nothing, so it may learn only now that the run was one of ours.
+    if part := getattr(node, "workeroutput", {}).pop(XDIST_KEY, None):
+        activate(node.config).merge(part)
 
 
 def _is_ours(item: pytest.Item) -> bool:

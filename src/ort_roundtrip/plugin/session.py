@@ -15,12 +15,11 @@ import pytest
 from ort_roundtrip.campaign.campaign import Campaign, open_campaign
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.output.wording import plain
+from ort_roundtrip.plugin import XDIST_KEY
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.timing import Comparison
 from ort_roundtrip.values.case import Case
-
-_XDIST_KEY = "ort_roundtrip"
 
 
 class Session:
@@ -30,7 +29,7 @@ class Session:
         config.add_cleanup(self._resources.close)
         self.settings = Settings.from_arguments(config.option)
         if hasattr(config, "workerinput"):
-            seed = config.workerinput.get(_XDIST_KEY, self.settings.seed)
+            seed = config.workerinput.get(XDIST_KEY, self.settings.seed)
             self.settings = replace(self.settings, seed=seed)
         elif self.settings.explore and config.option.ort_seed is None:
             self.settings = replace(self.settings, seed=secrets.randbelow(10**6))
@@ -95,14 +94,13 @@ class Session:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[_XDIST_KEY] = self.settings.seed
+        node.workerinput[XDIST_KEY] = self.settings.seed
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any) -> None:
-        if part := getattr(node, "workeroutput", {}).pop(_XDIST_KEY, None):
-            self._wanted_round_trips = True
-            self.campaign.report.merge(part["report"])
-            self.campaign.report.coverage.merge(part["coverage"])
+    def merge(self, part: dict[str, Any]) -> None:
+        """Add in what one of xdist's workers found."""
+        self._wanted_round_trips = True
+        self.campaign.report.merge(part["report"])
+        self.campaign.report.coverage.merge(part["coverage"])
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._wanted_round_trips:
@@ -110,7 +108,7 @@ class Session:
         report = self.campaign.report
         if hasattr(self._config, "workeroutput"):
             part = {"report": report.to_json(), "coverage": report.coverage.to_json()}
-            self._config.workeroutput[_XDIST_KEY] = part
+            self._config.workeroutput[XDIST_KEY] = part
             return
         report.write(self.settings.out)
         if report.tested_nothing and session.exitstatus == pytest.ExitCode.OK:
