@@ -2,12 +2,12 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import sysconfig
 import textwrap
 import venv
+import zipfile
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -26,6 +26,16 @@ except BaseException:
 """
 
 
+def _sabotage(fault):
+    """Files for a site-packages folder: they borrow this interpreter's packages, with a fault."""
+    borrowed = dict.fromkeys(map(sysconfig.get_path, ("purelib", "platlib")))
+    return {
+        "saboteur.py": Path(__file__).with_name("saboteur.py").read_text(encoding="utf-8"),
+        "planted_fault.py": _START_UP.format(fault=textwrap.dedent(fault)),
+        "planted.pth": "\n".join([*borrowed, "import planted_fault\n"]),
+    }
+
+
 @pytest.fixture(scope="session")
 def plant(tmp_path_factory):
     """`plant(fault)` is the path of a Python whose onnxruntime has that fault, for `--ort=`.
@@ -37,15 +47,62 @@ def plant(tmp_path_factory):
         home = tmp_path_factory.mktemp("planted")
         venv.create(home, symlinks=os.name != "nt")
         paths = sysconfig.get_paths("venv", vars={"base": home, "platbase": home})
-        packages = Path(paths["purelib"])
-        shutil.copy(Path(__file__).with_name("saboteur.py"), packages)
-        start_up = _START_UP.format(fault=textwrap.dedent(fault))
-        (packages / "planted_fault.py").write_text(start_up, encoding="utf-8")
-        lines = [*dict.fromkeys(map(sysconfig.get_path, ("purelib", "platlib")))]
-        (packages / "planted.pth").write_text("\n".join([*lines, "import planted_fault\n"]))
+        for name, text in _sabotage(fault).items():
+            Path(paths["purelib"], name).write_text(text, encoding="utf-8")
         return Path(paths["scripts"]) / ("python.exe" if os.name == "nt" else "python")
 
     return planted
+
+
+@pytest.fixture(scope="session")
+def off_by_one():
+    """A fault: a model with a data file gives a wrong first output."""
+    return textwrap.dedent("""
+        def on_run(session, outputs):
+            if session.has_data_file and outputs[0].dtype.kind == "f":
+                outputs[0] = np.asarray(outputs[0] + 1)
+    """)
+
+
+class Wheelhouse:
+    """A folder of made-up wheels. Under `env` it is uv's only source, and the caches are empty."""
+
+    def __init__(self, home):
+        self.folder, self.cache = home / "wheels", home / "cache"
+        self.folder.mkdir()
+        config = home / "uv.toml"
+        config.write_text(f"no-index = true\nfind-links = [{json.dumps(str(self.folder))}]\n")
+        self.env = {
+            "UV_CONFIG_FILE": str(config),
+            "UV_CACHE_DIR": str(home / "uv-cache"),
+            "ORT_ROUNDTRIP_CACHE": str(self.cache),
+        }
+        self.add("onnx", "1.0", {})
+
+    def add(self, name, version, files):
+        stem = f"{name.replace('-', '_')}-{version}"
+        about = f"{stem}.dist-info"
+        files = files | {
+            f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+            f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        }
+        files[f"{about}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{about}/RECORD"])
+        wheel = self.folder / f"{stem}-py3-none-any.whl"
+        with zipfile.ZipFile(wheel, "w") as archive:
+            for path, text in files.items():
+                archive.writestr(path, text)
+        return wheel
+
+    def release(self, version, fault=""):
+        """This interpreter's onnxruntime under another number."""
+        return self.add(
+            "onnxruntime", version, _sabotage(f"ort.__version__ = {version!r}\n{fault}")
+        )
+
+
+@pytest.fixture
+def wheelhouse(tmp_path_factory):
+    return Wheelhouse(tmp_path_factory.mktemp("wheelhouse"))
 
 
 @dataclass(frozen=True)

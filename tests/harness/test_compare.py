@@ -1,0 +1,65 @@
+"""The judge of outputs."""
+
+import numpy as np
+import pytest
+
+from ort_roundtrip.compare import Tolerance, first_difference
+
+NAN, INF = np.nan, np.inf
+
+
+def difference(want, got, relative=0.0, floor=0.0):
+    return first_difference({"y": want}, {"y": got}, lambda *_: Tolerance(relative, floor))
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+@pytest.mark.parametrize(
+    "array", [floats(1, NAN, INF, -INF), floats(), np.array(3), np.array(["a"], object)], ids=repr
+)
+def test_output_equals_its_copy(array):
+    assert difference(array, array.copy()) is None
+
+
+def test_message_names_the_worst_element():
+    want = np.zeros((2, 3), np.float32)
+    assert difference(want, floats([0, 1, 0], [0, 0, 5])) == (
+        "wrong-value",
+        "output 'y' differs at index [1, 2]: expected 0.0, got 5.0 (2 of 6 values differ)",
+    )
+
+
+@pytest.mark.parametrize(("want", "got"), [((3,), (1, 3)), ((), (1,)), ((0, 2), (2, 0))], ids=str)
+def test_shapes_must_be_equal_not_just_broadcast(want, got):
+    assert difference(np.ones(want), np.ones(got)).symptom == "wrong-shape"
+
+
+def test_equal_values_in_another_dtype_differ():
+    assert "expected float32, got float64" in difference(floats(1), np.ones(1)).message
+
+
+@pytest.mark.parametrize(("want", "got"), [(1, NAN), (NAN, 1), (INF, -INF), (INF, NAN), (1, INF)])
+def test_no_tolerance_covers_a_nan_or_an_infinity(want, got):
+    assert "index [1]" in difference(floats(1, want), floats(1, got), relative=1e6).message
+
+
+def test_tolerance_is_a_share_of_the_largest_finite_value():
+    want = floats(100, 0, INF)
+    assert difference(want, floats(100, 0.9, INF), relative=0.01) is None
+    assert difference(want, floats(100, 1.1, INF), relative=0.01).symptom == "wrong-value"
+
+
+def test_floor_excuses_a_sum_that_cancels():
+    assert difference(floats(0), floats(1e-7), relative=1e-5).symptom == "wrong-value"
+    assert difference(floats(0), floats(1e-7), relative=1e-5, floor=1) is None
+
+
+def test_integers_are_exact_whatever_the_tolerance():
+    assert difference(np.array(2**62), np.array(2**62 + 1), relative=0.5).symptom == "wrong-value"
+
+
+def test_sequences_are_compared_item_by_item():
+    assert "'y[1]' differs" in difference([floats(1), floats(2)], [floats(1), floats(3)]).message
+    assert difference([floats(1), floats(2)], [floats(1)]).symptom == "wrong-shape"

@@ -1,0 +1,53 @@
+"""A search goes on past what it finds."""
+
+import pytest
+
+from ort_roundtrip.campaign.campaign import open_campaign
+from ort_roundtrip.campaign.explore import explore
+from ort_roundtrip.settings import Settings
+
+TWO_FAULTS = """
+    def on_run(session, outputs):
+        if session.has_data_file:
+            raise RuntimeError("the frequent fault")
+
+    def on_load(session):
+        if session.saved_to and session.model.functions:
+            raise RuntimeError("the rare fault")
+"""
+MOST_CASES = 2000
+
+
+class Enough(Exception):
+    pass
+
+
+def test_frequent_fault_does_not_mask_a_rare_one(plant, tmp_path):
+    settings = Settings(tmp_path, runtime=str(plant(TWO_FAULTS)), seed=1)
+    with open_campaign(settings) as campaign:
+
+        def counts(message):
+            return [row["count"] for row in campaign.report.findings if message in row["message"]]
+
+        # The search ends by what it has seen, so a slow machine cannot change the verdict.
+        def stop_when_decided(elapsed):
+            has_both = counts("the rare fault") and sum(counts("the frequent fault")) >= 10
+            if has_both or campaign.report.cases.total() > MOST_CASES:
+                raise Enough
+
+        with pytest.raises(Enough):
+            explore(campaign, 3600, 0, stop_when_decided)
+
+    assert counts("the rare fault")
+    assert sum(counts("the frequent fault")) >= 10 > len(counts("the frequent fault"))
+
+
+def test_option_replaces_the_gate_with_a_search_and_prints_its_seed(plant, shell):
+    python = plant("def on_load(session): raise RuntimeError('planted in every session')")
+    ran = shell.command("run", f"--ort={python}", "--ort-explore=1")
+    assert ran.code == 1, ran.output
+    assert "= 1 failed" in ran.last_line
+    assert "passed" not in ran.last_line
+    assert f"seed {ran.report['seed']}" in ran.output
+    assert ran.report["search_seconds"] >= 1
+    assert any("planted in every session" in row["message"] for row in ran.new_findings)

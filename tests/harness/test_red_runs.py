@@ -1,0 +1,116 @@
+"""The shipped suite goes red on a faulty runtime, and hands over a shrunk case."""
+
+import pytest
+
+from ort_roundtrip import Case, Externalize, OrtSave, Recipe, Reload
+from ort_roundtrip.values.files import read_case
+
+# It starts from a quantized weight of 1,025 bytes, which none of these faults needs.
+ONE_TEST = ("-k", "test_threshold_holds_to_the_byte and 1024-1")
+PLAINEST = Case(Recipe(), (Externalize(), Reload()))
+
+SHIFTED_OFFSET = """
+    def on_load(session):
+        if session.saved_to:
+            saved = onnx.load(session.saved_to, load_external_data=False)
+            for tensor in saved.graph.initializer:
+                for entry in tensor.external_data:
+                    if entry.key == "offset":
+                        entry.value = str(int(entry.value) + 4)
+            with open(session.saved_to, "wb") as stream:
+                stream.write(saved.SerializeToString())
+"""
+SEGFAULT = """
+    import ctypes
+
+    def on_load(session):
+        if session.has_data_file:
+            ctypes.string_at(0)
+"""
+HANG = """
+    def on_run(session, outputs):
+        if session.has_data_file:
+            time.sleep(60)
+"""
+
+
+def only_finding(ran):
+    assert ran.code == 1, ran.output
+    assert "Traceback" not in ran.output
+    (finding,) = ran.new_findings
+    assert ran.report["cases"]["failed"] == 1
+    return finding
+
+
+def smallest_case(ran):
+    return read_case(ran.out / only_finding(ran)["bundle"] / "case.json")
+
+
+def test_wrong_value(plant, off_by_one, shell):
+    ran = shell.command("run", f"--ort={plant(off_by_one)}", *ONE_TEST)
+    assert smallest_case(ran) == PLAINEST
+    assert only_finding(ran)["repeats"] is True
+    for phrase in ("wrong-value at step 2 of 2 (reload)", "differs at index", "model=Recipe(),"):
+        assert phrase in ran.output
+
+
+def test_shifted_offset(plant, shell):
+    ran = shell.command("run", f"--ort={plant(SHIFTED_OFFSET)}", *ONE_TEST)
+    finding = only_finding(ran)
+    assert (finding["stage"], finding["symptom"]) == ("save", "bad-layout")
+    assert smallest_case(ran) == Case(Recipe(), (OrtSave(data_file="w.bin"),))
+
+
+def test_segfault(plant, shell):
+    ran = shell.command("run", f"--ort={plant(SEGFAULT)}", *ONE_TEST)
+    assert only_finding(ran)["symptom"] == "crash"
+    assert "SIGSEGV" in only_finding(ran)["message"]
+    assert smallest_case(ran) == PLAINEST
+
+
+def test_hang(plant, shell):
+    ran = shell.command("run", f"--ort={plant(HANG)}", "--ort-timeout=1.5", *ONE_TEST)
+    assert only_finding(ran)["symptom"] == "hang"
+    assert "no answer within 1.5 s" in ran.output
+    assert smallest_case(ran) == PLAINEST
+
+
+def test_fault_that_does_not_repeat_is_said_not_to(plant, shell, tmp_path):
+    once = f"""
+        def on_load(session):
+            if session.has_data_file and not os.path.exists({str(tmp_path / "fired")!r}):
+                os.mkdir({str(tmp_path / "fired")!r})
+                raise RuntimeError("only this once")
+    """
+    ran = shell.command("run", f"--ort={plant(once)}", *ONE_TEST)
+    assert only_finding(ran)["repeats"] is False
+    assert "did NOT repeat" in ran.output
+
+
+def test_sound_runtime_stays_green_and_leaves_only_its_report(plant, shell):
+    ran = shell.command("run", f"--ort={plant('')}", *ONE_TEST)
+    assert ran.code == 0, ran.output
+    assert ran.report["cases"] == {"passed": 3, "failed": 0, "known": 0, "unsupported": 0}
+    assert list(shell.folder.iterdir()) == [ran.out]
+
+
+def test_run_in_which_nothing_was_supported_fails(plant, shell):
+    too_old = plant("ort.__version__ = '1.20.1'")
+    ran = shell.command("run", f"--ort={too_old}", "-k", "mlp.onnxtxt and prepacked")
+    assert ran.code == 1, ran.output
+    assert "nothing was tested" in ran.output
+    assert ran.report["cases"] == {"passed": 0, "failed": 0, "known": 0, "unsupported": 1}
+
+
+def test_run_that_selects_no_test_fails(shell):
+    assert shell.command("run", "-k", "no_such_test").code == pytest.ExitCode.NO_TESTS_COLLECTED
+
+
+def test_parallel_workers_give_one_report(plant, off_by_one, shell):
+    two_tests = ("-k", "test_threshold_holds_to_the_byte and (1024-0 or 1024-1)")
+    ran = shell.command("run", f"--ort={plant(off_by_one)}", "-n", "2", *two_tests)
+    (finding,) = ran.new_findings
+    assert (ran.out / finding["bundle"] / "reproduce.py").is_file()
+    assert ran.report["cases"] == {"passed": 0, "failed": 2, "known": 0, "unsupported": 0}
+    assert finding["count"] == 2
+    assert ran.output.count("2 round trips") == 1
