@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.values.steps import FixShapes, Reload
 
 _CPU = "CPUExecutionProvider"
 
@@ -99,11 +100,18 @@ def _each(axis: str, choices: str, reason: str) -> dict[str, str]:
     return {f"{axis}={choice}": reason for choice in choices.split()}
 
 
+_EMPTY_TENSORS = [
+    "block.size=0",
+    "recipe.static_rows=0",
+    *(f"fix-shapes.sizes={sizes}" for sizes in FixShapes.axes()["sizes"] if 0 in sizes),
+    *(f"reload.sizes={runs}" for runs in Reload.axes()["sizes"] if any(0 in s for s in runs)),
+]
 # OpenVINO fails on most models of these kinds as they are, before any weight has moved.
 _BEYOND_OPENVINO = {
     **_each("block.owners", "if loop scan", "cannot read most graphs that have control flow"),
     **_each("block.role", "output shared copy", "loses an output that depends on no input"),
     "block.kind=passthrough": "loses an output that depends on no input",
+    **dict.fromkeys(_EMPTY_TENSORS, "fails on most tensors that have no elements"),
 }
 
 PROVIDERS = {
