@@ -14,6 +14,7 @@ from ort_roundtrip.search.draw import draw_case
 
 # Even a case that is sure to meet a reported fault is run now and then.
 _MOST_SKIPPED = 0.9
+_SHARE_PER_FINDING, _LEAST_PER_FINDING = 1 / 40, 3
 
 
 def explore(
@@ -27,6 +28,7 @@ def explore(
     investigator, report = campaign.investigator, campaign.report
     started, searched_before = time.monotonic(), report.search_seconds
     investigator.deadline = started + seconds
+    investigator.most_shrink_seconds = max(seconds * _SHARE_PER_FINDING, _LEAST_PER_FINDING)
     excluded = missing_features(min(campaign.rig.runtime.version, campaign.rig.baseline.version))
     excluded |= campaign.rig.runtime.provider.limits
     # For each trigger: the cases that had it, and those of them that failed in its way.

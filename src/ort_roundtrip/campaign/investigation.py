@@ -55,8 +55,8 @@ class Investigator:
     def __init__(self, settings: Settings, rig: Rig, report: Report) -> None:
         self._settings, self._rig, self._report = settings, rig, report
         self.leads: list[Lead] = []
-        # When a search must end. Shrinking stops short of it.
-        self.deadline = float("inf")
+        # A search sets these, so that shrinking leaves it time and stops short of its end.
+        self.deadline = self.most_shrink_seconds = float("inf")
         self._started = time.monotonic()
         self._repeat_seconds = 0.0
         self._shrinks: Counter[tuple[object, ...]] = Counter()
@@ -115,6 +115,7 @@ class Investigator:
             rig, seconds = replace(rig, timeout=_SHRINK_TIMEOUT), 3 * seconds
         # A finding in a search's last moment still gets a little time.
         left = max(self.deadline - time.monotonic(), 2)
+        seconds = min(seconds, self.most_shrink_seconds)
         return shrink(case, lambda other: _shows(run_case(other, rig), finding), min(seconds, left))
 
     def _text(self, case: Case, finding: Finding, row: Row) -> str:

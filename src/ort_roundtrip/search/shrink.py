@@ -21,34 +21,73 @@ V = TypeVar("V", bound=Value)
 
 def shrink(case: Case, still_fails: Callable[[Case], bool], seconds: float) -> Case:
     deadline, tried = time.monotonic() + seconds, {case}
+
+    def is_better(candidate: Case) -> bool:
+        if candidate in tried or not is_well_formed(candidate.steps):
+            return False
+        tried.add(candidate)
+        return time.monotonic() < deadline and still_fails(candidate)
+
     while True:
-        for candidate in _simpler_cases(case):
-            if time.monotonic() > deadline:
-                return case
-            if candidate not in tried and is_well_formed(candidate.steps):
-                tried.add(candidate)
-                if still_fails(candidate):
-                    case = candidate
-                    break
-        else:
+        before = case
+        for simplify in _PASSES:
+            # After a success the pass goes on from where it was: what it tried before has failed.
+            position = 0
+            while position < len(candidates := list(simplify(case))):
+                if is_better(candidates[position]):
+                    case = candidates[position]
+                else:
+                    position += 1
+        if case == before:
             return case
 
 
-def _simpler_cases(case: Case) -> Iterator[Case]:
-    """The largest cuts come first, because a crash or a hang makes each success slow."""
-    recipes = _simpler_recipes(case.model) if isinstance(case.model, Recipe) else ()
+def _fewer_blocks(case: Case) -> Iterator[Case]:
+    if isinstance(recipe := case.model, Recipe) and len(recipe.blocks) > 1:
+        for blocks in (*((block,) for block in recipe.blocks), *_without_one(recipe.blocks)):
+            yield replace(case, model=replace(recipe, blocks=blocks))
+
+
+def _fewer_steps(case: Case) -> Iterator[Case]:
+    """The last step stays: it is the reload that compares the outputs."""
+    *earlier, last = case.steps or (Reload(),)
+    if earlier:
+        yield replace(case, steps=(last,))
+    yield from (replace(case, steps=(*steps, last)) for steps in _without_one(tuple(earlier)))
+
+
+def _plain_model(case: Case) -> Iterator[Case]:
     if isinstance(case.model, Recipe):
         yield replace(case, model=Recipe(), options=Options(), seed=0)
-    yield replace(case, steps=())
-    yield from (replace(case, steps=steps) for steps in _without_one(case.steps))
-    yield from (replace(case, model=recipe) for recipe in recipes)
+
+
+def _plainer_model(case: Case) -> Iterator[Case]:
+    if isinstance(case.model, Recipe):
+        yield from (replace(case, model=recipe) for recipe in _simpler_recipes(case.model))
+
+
+def _plainer_steps(case: Case) -> Iterator[Case]:
     for index, step in enumerate(case.steps):
         for simpler in _simpler_steps(step):
             yield replace(case, steps=_with(case.steps, index, simpler))
             # Saving twice in the same way stays so only if both saves change.
             yield replace(case, steps=tuple(simpler if s == step else s for s in case.steps))
+
+
+def _plainer_options(case: Case) -> Iterator[Case]:
     yield from (replace(case, options=options) for options in _with_defaults(case.options))
     yield replace(case, seed=0)
+
+
+# The largest cuts come first, because they make each later try cheaper.
+_PASSES = (
+    _plain_model,
+    _fewer_blocks,
+    _fewer_steps,
+    _plainer_model,
+    _plainer_steps,
+    _plainer_options,
+)
 
 
 def _simpler_steps(step: Step) -> Iterator[Step]:
@@ -62,9 +101,6 @@ def _simpler_steps(step: Step) -> Iterator[Step]:
 
 
 def _simpler_recipes(recipe: Recipe) -> Iterator[Recipe]:
-    if len(recipe.blocks) > 1:
-        yield from (replace(recipe, blocks=(block,)) for block in recipe.blocks)
-        yield from (replace(recipe, blocks=blocks) for blocks in _without_one(recipe.blocks))
     yield Recipe(recipe.blocks)
     for index, block in enumerate(recipe.blocks):
         for simpler in _simpler_blocks(block):
@@ -77,6 +113,8 @@ def _simpler_recipes(recipe: Recipe) -> Iterator[Recipe]:
 def _simpler_blocks(block: Block) -> Iterator[Block]:
     plainest = BLOCKS[block.kind].dtypes[0]
     yield Block(block.kind, dtype=plainest)
+    yield Block(block.kind, dtype=block.dtype, options=block.options)
+    yield Block(owners=block.owners, condition=block.condition)
     yield replace(block, kind=Block.kind, dtype=Block.dtype, options=())
     if block.kind != Block.kind and block.dtype in BLOCKS["passthrough"].dtypes:
         yield replace(block, kind="passthrough", options=())
