@@ -127,5 +127,5 @@ def read_bundle(folder: Path) -> Bundle:
             subject = replace(subject, path=None, inexact=frozenset(manifest["inexact"]))
         case, finding = from_json(manifest["case"]), from_json(manifest["finding"])
         return Bundle(case, finding, manifest["runtime"]["provider"], subject)
-    except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"The bundle {folder} is incomplete or damaged: {error!r}") from None
