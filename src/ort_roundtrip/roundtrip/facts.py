@@ -23,8 +23,8 @@ def facts_of(trip: Trip, message: str) -> tuple[str, ...]:
             found.update(_facts(stage), _about_the_blamed(stage, message))
         except (InputError, OSError):
             found.add("unreadable")
-        if stage is trip.stage and "external" in found:
-            found.add("source-external")
+        if stage is trip.stage:
+            found.update([f"source-{fact}" for fact in found & {"external", "prepacks"}])
     return tuple(sorted(found))
 
 
