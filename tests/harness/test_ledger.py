@@ -18,6 +18,7 @@ format = 1
 id = "sample"
 title = "A sparse half-precision weight is lost"
 releases = [">=1.21,<1.24", "==1.30.0"]
+provider = "openvino"
 stages = ["save", "reload"]
 symptoms = "error"
 message = 'weight \\S+ is lost'
@@ -44,7 +45,7 @@ def written(tmp_path):
 def matches(written):
     ledger = open_ledger(str(written(LEDGER)))
 
-    def match(case=CASE, release="1.22.0", provider="CPUExecutionProvider", **changes):
+    def match(case=CASE, release="1.22.0", provider="OpenVINOExecutionProvider", **changes):
         entry = ledger.match(case, replace(FINDING, **changes), Version(release), provider)
         return entry is not None and entry.id == "sample"
 
@@ -72,7 +73,7 @@ def test_entry_matches_its_fault(matches, change):
     [
         {"release": "1.24.0"},
         {"release": "1.20.1"},
-        {"provider": "OpenVINOExecutionProvider"},
+        {"provider": "CPUExecutionProvider"},
         {"stage": "baseline"},
         {"symptom": "crash"},
         {"message": "weight w_1 is too large"},
