@@ -1,6 +1,6 @@
 """Judge one run's outputs against another's."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,22 +32,40 @@ def usual_tolerance(dtype: np.dtype[Any]) -> float:
 
 
 def first_difference(
-    expected: Outputs, got: Outputs, tolerance: Callable[[str, Array], Tolerance]
+    expected: Outputs,
+    got: Outputs,
+    tolerance: Callable[[str, Array], Tolerance],
+    unsteady: Mapping[str, Collection[int]] | None = None,
 ) -> Difference | None:
-    wanted, actual = dict(arrays(expected)), dict(arrays(got))
+    """`unsteady` names the outputs that are random, each with the axes whose size is."""
+    wanted, actual, unsteady = dict(arrays(expected)), dict(arrays(got)), unsteady or {}
     if wanted.keys() != actual.keys():
         return Difference("wrong-shape", f"outputs: expected {[*wanted]}, got {[*actual]}")
     for name, want in wanted.items():
         have = actual[name]
-        if want.shape != have.shape:
+        if want.ndim != have.ndim or unequal_axes(want, have) - set(unsteady.get(name, ())):
             shapes = f"expected {want.shape}, got {have.shape}"
             return Difference("wrong-shape", f"output {name!r} has the wrong shape: {shapes}")
         if want.dtype != have.dtype:
             types = f"expected {want.dtype}, got {have.dtype}"
             return Difference("wrong-value", f"output {name!r} has the wrong dtype: {types}")
-        if wrong := _wrong_values(want, have, tolerance(name, want)):
+        if name not in unsteady and (wrong := _wrong_values(want, have, tolerance(name, want))):
             return Difference("wrong-value", f"output {name!r} {wrong}")
     return None
+
+
+def unequal_axes(want: Array, have: Array) -> set[int]:
+    return {axis for axis, (a, b) in enumerate(zip(want.shape, have.shape, strict=False)) if a != b}
+
+
+def _is_rounded(dtype: np.dtype[Any]) -> bool:
+    """An 8-bit integer is a quantized number. A wider one is an index or a count, never near."""
+    return dtype.kind == "f" or (dtype.kind in "iu" and dtype.itemsize == 1)
+
+
+def _largest(array: Array) -> float:
+    finite = array[np.isfinite(array)]
+    return max(float(finite.max(initial=0)), -float(finite.min(initial=0)))
 
 
 def arrays(outputs: Outputs) -> Iterator[tuple[str, Array]]:
@@ -62,11 +80,11 @@ def arrays(outputs: Outputs) -> Iterator[tuple[str, Array]]:
 
 def distance(want: Array, have: Array) -> float:
     """max|have - want| / max|want|, over the places where both are finite."""
-    if want.shape != have.shape or want.dtype.kind != "f":
+    if want.shape != have.shape or not _is_rounded(want.dtype):
         return 0.0
     finite = np.isfinite(want) & np.isfinite(have)
     gap = np.abs(want[finite].astype(np.float64) - have[finite]).max(initial=0)
-    return float(gap / (np.abs(want[finite]).max(initial=0) or 1))
+    return float(gap / (_largest(want) or 1))
 
 
 def _wrong_values(want: Array, have: Array, tolerance: Tolerance) -> str | None:
@@ -74,8 +92,8 @@ def _wrong_values(want: Array, have: Array, tolerance: Tolerance) -> str | None:
     if not wrong.any():
         return None
     allowed, gaps = "", wrong.astype(np.float64)
-    if want.dtype.kind == "f":
-        scale = max(float(np.abs(want[np.isfinite(want)]).max(initial=0)), tolerance.floor)
+    if _is_rounded(want.dtype):
+        scale = max(_largest(want), tolerance.floor)
         with np.errstate(invalid="ignore", over="ignore"):
             gaps = np.nan_to_num(np.abs(want.astype(np.float64) - have), nan=np.inf)
         wrong = wrong & ~(np.isnan(want) & np.isnan(have)) & (gaps > tolerance.relative * scale)

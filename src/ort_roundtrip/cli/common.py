@@ -1,5 +1,8 @@
 """What the commands share."""
 
+import os
+import sys
+import tempfile
 from argparse import Namespace
 from pathlib import Path
 
@@ -9,9 +12,21 @@ from ort_roundtrip.settings import DEFAULT_OUT, Settings
 
 def settings_of(arguments: Namespace) -> Settings:
     """Each command has a default folder of its own, so that it overwrites no run's report."""
+    # People run the commands from inside a model's folder, which may be read-only.
+    if not getattr(arguments, "ort_out", None) and not os.access(".", os.W_OK):
+        return Settings.from_arguments(arguments, Path(tempfile.mkdtemp(prefix=f"{DEFAULT_OUT}-")))
     return Settings.from_arguments(arguments, Path(DEFAULT_OUT) / arguments.command)
 
 
 def say(*lines: str) -> None:
+    # A Windows pipe has a legacy encoding, which lacks most of the letters that a name may hold.
+    encoding = sys.stdout.encoding or "utf-8"
     for line in lines:
-        print(plain(line), flush=True)
+        print(plain(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def size_text(size: int) -> str:
+    for unit, name in ((10**9, "GB"), (10**6, "MB"), (10**3, "kB")):
+        if size >= unit:
+            return f"{size / unit:.1f} {name}"
+    return f"{size} B"

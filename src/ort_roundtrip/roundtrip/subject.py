@@ -6,12 +6,12 @@ from pathlib import Path
 
 import onnx
 
-from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.graphs.model import generate
 from ort_roundtrip.inputs.derive import derive_inputs
-from ort_roundtrip.storage.audit import audit
-from ort_roundtrip.storage.reader import is_text_model, read_model
+from ort_roundtrip.storage.intake import read_sound_model
+from ort_roundtrip.storage.reader import is_text_model
+from ort_roundtrip.storage.writer import set_apart
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile
 
@@ -27,6 +27,7 @@ class Subject:
     path: Path | None = None
     # Outputs that may differ in their last bits. None for a model that we did not generate.
     inexact: frozenset[str] | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def is_generated(self) -> bool:
@@ -43,11 +44,13 @@ def subject_of(case: Case, newest_opset: int) -> Subject:
 def _from_file(given: ModelFile, seed: int) -> Subject:
     # Not resolved: the data files lie beside a symbolic link, not beside its target.
     path = Path(given.path).absolute()
-    model = read_model(path)
-    if wrong := [problem.message for problem in audit(model, path.parent) if not problem.is_waste]:
-        raise InputError(f"{given.path} is damaged: {wrong[0]}.")
+    model, warnings = read_sound_model(Path(given.path))
+    if is_text_model(path):
+        # ORT gets a binary copy, which is written away from the data files.
+        set_apart(model, path.parent, lambda held: False)
     return Subject(
         model,
         lambda sizes: derive_inputs(model, given, sizes, seed),
         None if is_text_model(path) else path,
+        warnings=tuple(warnings),
     )

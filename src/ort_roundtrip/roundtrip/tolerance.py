@@ -11,11 +11,15 @@ _SPREAD_FACTOR = 4
 
 
 def tolerance_of(trip: Trip, name: str, want: Array) -> Tolerance:
-    usual, inexact = usual_tolerance(want.dtype), trip.subject.inexact
-    if inexact is not None:
-        return Tolerance(usual, floor=1.0) if name in inexact else Tolerance()
+    if (inexact := trip.subject.inexact) is not None:
+        return Tolerance(usual_tolerance(want.dtype), floor=1.0) if name in inexact else Tolerance()
+    may_round_otherwise = trip.stage.graph_changed or trip.rig.baseline is not trip.rig.runtime
+    return own_tolerance(trip, name, want, may_round_otherwise)
+
+
+def own_tolerance(trip: Trip, name: str, want: Array, may_round_otherwise: bool) -> Tolerance:
+    """For a user's model. A change of storage alone leaves the arithmetic as it was."""
     if isinstance(trip.case.model, ModelFile) and trip.case.model.rtol is not None:
         return Tolerance(trip.case.model.rtol)
-    if trip.stage.graph_changed or trip.rig.baseline is not trip.rig.runtime:
-        return Tolerance(max(usual, _SPREAD_FACTOR * trip.spread.get(name, 0)))
-    return Tolerance(usual)
+    spread = trip.spread.get(name, 0) if may_round_otherwise else 0
+    return Tolerance(max(usual_tolerance(want.dtype), _SPREAD_FACTOR * spread))

@@ -1,1 +1,1 @@
-"""Fix the free dimensions of a graph. No ORT here, and no weight is read."""
+"""Fix the free dimensions of a graph. No ORT here, and no large weight is read."""

@@ -34,11 +34,12 @@ def name_of(dim: Dimension) -> str:
 
 
 def dims_of(value: onnx.ValueInfoProto) -> Sequence[Dimension]:
-    return value.type.tensor_type.shape.dim
+    dims: Sequence[Dimension] = value.type.tensor_type.shape.dim
+    return dims
 
 
 def has_rank(value: onnx.ValueInfoProto) -> bool:
-    return value.type.tensor_type.HasField("shape")
+    return bool(value.type.tensor_type.HasField("shape"))
 
 
 def shape_text(value: onnx.ValueInfoProto) -> str:

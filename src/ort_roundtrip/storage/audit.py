@@ -1,5 +1,6 @@
 """Is a model's external-data layout sound? Nothing here runs the model."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 import onnx
 
+from ort_roundtrip.storage.damage import has_text_mode_damage, is_lfs_pointer, why_missing
 from ort_roundtrip.storage.tensors import (
     Span,
     byte_size,
@@ -45,7 +47,7 @@ def audit(model: onnx.ModelProto, folder: Path) -> list[Problem]:
             for span in (span_of(held.tensor), *prepacked_spans(held.tensor)):
                 files[span.location].append((span, held.name))
     for location, spans in files.items():
-        if not _is_address(location) and not _leaves_folder(location):
+        if not _is_address(location) and not leaves_folder(location):
             problems += _file_problems(folder, location, sorted(spans))
     return sorted(problems, key=lambda problem: problem.is_waste)
 
@@ -54,7 +56,7 @@ def _is_address(location: str) -> bool:
     return "_MEM_ADDR_" in location
 
 
-def _leaves_folder(location: str) -> bool:
+def leaves_folder(location: str) -> bool:
     forms = (PurePosixPath(location), PureWindowsPath(location))
     return any(form.anchor or ".." in form.parts for form in forms)
 
@@ -71,9 +73,9 @@ def _reference_problems(held: Held) -> Iterator[Problem]:
     if _is_address(span.location):
         yield Problem("address", f"{name!r} is saved as a memory address: {span.location}", name)
         return
-    if _leaves_folder(span.location):
+    if leaves_folder(span.location):
         yield Problem("outside", f"{name!r} points outside the folder: {span.location!r}", name)
-    if span.length != size:
+    if span.length != size or size < 0:
         yield Problem("length", f"{name!r} has length {span.length}; its shape needs {size}", name)
     if size > MIB and span.offset % PAGE:
         where = f"starts at unaligned offset {span.offset}, off a page boundary"
@@ -81,12 +83,22 @@ def _reference_problems(held: Held) -> Iterator[Problem]:
 
 
 def _file_problems(folder: Path, location: str, spans: list[tuple[Span, str]]) -> Iterator[Problem]:
-    path = folder / location
-    if not path.is_file():
-        name = spans[0][1]
-        yield Problem("missing", f"{name!r} points at {location!r}, which does not exist", name)
+    path, name = folder / location, spans[0][1]
+    # Unlike Path.is_file, this is false for a name that is too long or may not be searched.
+    if not os.path.isfile(path):  # noqa: PTH113
+        message = f"{name!r} points at {location!r}, which does not exist"
+        yield Problem("missing", message + why_missing(folder, location), name)
         return
-    size, end, unreferenced = path.stat().st_size, 0, 0
+    size, needed = path.stat().st_size, max(span.offset + span.length for span, _ in spans)
+    if size != needed and is_lfs_pointer(path):
+        cause = "is a Git LFS pointer, not the data; fetch that with `git lfs pull`"
+        yield Problem("missing", f"{location!r} {cause}", name)
+        return
+    if size > needed and has_text_mode_damage(path, size - needed):
+        cause = "was written or copied in text mode: each LF byte became CR LF"
+        yield Problem("text-mode", f"{location!r} {cause}; get it again in binary mode", name)
+        return
+    end, unreferenced = 0, 0
     previous: tuple[Span | None, str] = (None, "")
     for span, name in spans:
         if span.offset < 0 or span.offset + span.length > size:

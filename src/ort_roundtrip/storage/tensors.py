@@ -1,8 +1,9 @@
 """The bytes of one tensor, wherever they are."""
 
+import hashlib
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.storage.walk import held_tensors
 
-_CHUNK = 1 << 22
+CHUNK = 1 << 20
 _PACKED_BITS: dict[int, int] = {
     TensorProto.INT4: 4,
     TensorProto.UINT4: 4,
@@ -38,12 +39,25 @@ def byte_size(tensor: TensorProto) -> int:
     if tensor.data_type == TensorProto.STRING:
         return sum(map(len, tensor.string_data))
     bits = _PACKED_BITS.get(tensor.data_type)
-    bits = bits or helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize * 8
-    return (math.prod(tensor.dims) * bits + 7) // 8
+    return (math.prod(tensor.dims) * (bits or element_size(tensor) * 8) + 7) // 8
+
+
+def element_size(tensor: TensorProto) -> int:
+    try:
+        return helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    except KeyError:
+        raise InputError(
+            f"Tensor {tensor.name!r} has the unknown element type {tensor.data_type}. "
+            "The model is damaged, or needs a newer onnx package."
+        ) from None
+
+
+def keys_of(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
 
 
 def span_of(tensor: TensorProto) -> Span:
-    keys = {entry.key: entry.value for entry in tensor.external_data}
+    keys = keys_of(tensor)
     try:
         length = int(keys.get("length") or byte_size(tensor))
         return Span(keys.get("location", ""), int(keys.get("offset") or 0), length)
@@ -55,7 +69,18 @@ def prepacked_spans(tensor: TensorProto) -> list[Span]:
     """Where ORT put the tensor's pre-packed forms: `kernel|offset;length;checksum|...`."""
     packs = [entry.value for entry in tensor.external_data if entry.key.startswith("prepacked")]
     blobs = [blob.split(";") for pack in packs for blob in pack.split("|")[1:]]
-    return [Span(span_of(tensor).location, int(blob[0]), int(blob[1])) for blob in blobs]
+    try:
+        return [Span(span_of(tensor).location, int(blob[0]), int(blob[1])) for blob in blobs]
+    except (ValueError, IndexError):
+        raise InputError(f"The pre-pack keys of {tensor.name!r} are damaged: {packs}.") from None
+
+
+def move_prepacks(pack: str, new_offset: Callable[[int, int], int]) -> str:
+    """The value of a pre-pack key, given each blob's new offset by its old one and its length."""
+    kernel, *blobs = pack.split("|")
+    fields = [blob.split(";") for blob in blobs]
+    moved = ([str(new_offset(int(f[0]), int(f[1]))), *f[1:]] for f in fields)
+    return "|".join([kernel, *map(";".join, moved)])
 
 
 def data_files(model: onnx.ModelProto) -> list[str]:
@@ -64,22 +89,27 @@ def data_files(model: onnx.ModelProto) -> list[str]:
 
 
 def chunks(tensor: TensorProto, folder: Path) -> Iterator[bytes]:
-    """The tensor's raw bytes, a few MiB at a time."""
+    """The tensor's raw bytes, in pieces if it is external."""
     if tensor.data_type == TensorProto.STRING:
         yield b"\0".join(tensor.string_data)
     elif is_external(tensor):
-        yield from _read(folder, span_of(tensor))
+        yield from read_span(folder, span_of(tensor))
     elif tensor.HasField("raw_data"):
         yield tensor.raw_data
     elif byte_size(tensor):
-        yield numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
+        try:
+            yield numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
+        except ValueError as error:
+            raise InputError(
+                f"The values of {tensor.name!r} do not fit its shape: {error}"
+            ) from None
 
 
-def _read(folder: Path, span: Span) -> Iterator[bytes]:
+def read_span(folder: Path, span: Span) -> Iterator[bytes]:
     with (folder / span.location).open("rb") as stream:
         stream.seek(span.offset)
-        for start in range(0, span.length, _CHUNK):
-            wanted = min(_CHUNK, span.length - start)
+        for start in range(0, span.length, CHUNK):
+            wanted = min(CHUNK, span.length - start)
             chunk = stream.read(wanted)
             if len(chunk) < wanted:
                 raise InputError(f"{folder / span.location} is cut short.")
@@ -91,6 +121,18 @@ def checksum(tensor: TensorProto, folder: Path) -> int:
     for chunk in chunks(tensor, folder):
         value = zlib.crc32(chunk, value)
     return value
+
+
+def read_file(path: Path) -> Iterator[bytes]:
+    return read_span(path.parent, Span(path.name, 0, path.stat().st_size))
+
+
+def sha1(parts: Iterable[bytes]) -> str:
+    """The digest that the `checksum` key holds."""
+    digest = hashlib.sha1(usedforsecurity=False)
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()
 
 
 def clear_data(tensor: TensorProto) -> None:

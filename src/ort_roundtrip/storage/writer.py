@@ -7,16 +7,21 @@ from pathlib import Path, PurePosixPath
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.storage.data_file import DataFile
 from ort_roundtrip.storage.shape_inputs import shape_inputs
 from ort_roundtrip.storage.tensors import (
     byte_size,
     chunks,
     clear_data,
     data_files,
+    is_external,
     make_inline,
 )
-from ort_roundtrip.storage.walk import Held, held_tensors
+from ort_roundtrip.storage.walk import Held, bodies, held_tensors
 from ort_roundtrip.values.steps import Externalize
+
+_LARGEST_MERGED = 64
 
 
 def belongs_outside(model: onnx.ModelProto, layout: Externalize) -> Callable[[Held], bool]:
@@ -40,6 +45,30 @@ def belongs_outside(model: onnx.ModelProto, layout: Externalize) -> Callable[[He
     return test
 
 
+def loads_from_outside(model: onnx.ModelProto, layout: Externalize) -> Callable[[Held], bool]:
+    """Like `belongs_outside`, without the tensors that some ORT release fails on when external."""
+    belongs, shapes = belongs_outside(model, layout), shape_inputs(model)
+    nodes = (node for body in bodies(model) for node in body.node)
+    constants = {name for node in nodes if node.op_type == "Constant" for name in node.output}
+    # ORT merges equal small constants, and may keep the external one in place of a shape input.
+    likenesses = {
+        (h.tensor.data_type, *h.tensor.dims) for h in held_tensors(model) if h.name in shapes
+    }
+
+    def test(held: Held) -> bool:
+        tensor, size = held.tensor, byte_size(held.tensor)
+        may_be_condition = tensor.data_type == TensorProto.BOOL and size == 1
+        return (
+            belongs(held)
+            and size > 0
+            and not may_be_condition
+            and not (size <= _LARGEST_MERGED and (tensor.data_type, *tensor.dims) in likenesses)
+            and (held.place != "attribute" or held.name in constants)
+        )
+
+    return test
+
+
 def write_external(
     model: onnx.ModelProto, source_folder: Path, target: Path, layout: Externalize
 ) -> None:
@@ -52,16 +81,30 @@ def write_external(
     write(model, source_folder, target, layout)
 
 
-def _write_streaming(
-    model: onnx.ModelProto, source_folder: Path, target: Path, layout: Externalize
-) -> None:
-    is_outside = belongs_outside(model, layout)
-    outside = []
+def set_apart(
+    model: onnx.ModelProto, folder: Path, is_outside: Callable[[Held], bool]
+) -> list[TensorProto]:
+    """Return the tensors that go to a data file, and bring all others inline."""
+    outside, incoming = [], []
     for held in held_tensors(model):
         if is_outside(held):
             outside.append(held.tensor)
-        else:
-            make_inline(held.tensor, source_folder)
+        elif is_external(held.tensor):
+            incoming.append(held.tensor)
+    if sum(map(byte_size, incoming)) >= onnx.checker.MAXIMUM_PROTOBUF:
+        raise InputError(
+            "Over 2 GiB of tensors would be inline, which is more than an ONNX file can hold. "
+            "Choose a lower --min-size."
+        )
+    for tensor in incoming:
+        make_inline(tensor, folder)
+    return outside
+
+
+def _write_streaming(
+    model: onnx.ModelProto, source_folder: Path, target: Path, layout: Externalize
+) -> None:
+    outside = set_apart(model, source_folder, belongs_outside(model, layout))
     if layout.reverse:
         outside.reverse()
     name = PurePosixPath(layout.data_file)
@@ -70,25 +113,12 @@ def _write_streaming(
     else:
         files = {str(name): outside} if outside else {}
     for location, tensors in files.items():
-        path = target.parent / location
+        path, data = target.parent / location, DataFile(tensors, source_folder, layout)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as stream:
-            for tensor in tensors:
-                stream.write(bytes(-stream.tell() % layout.alignment))
-                offset = stream.tell()
-                stream.writelines(chunks(tensor, source_folder))
-                _point_at(tensor, location, offset, layout.terse)
+            stream.writelines(data.contents())
+        data.point_tensors_at(target.parent, location)
     target.write_bytes(model.SerializeToString())
-
-
-def _point_at(tensor: TensorProto, location: str, offset: int, terse: bool) -> None:
-    clear_data(tensor)
-    tensor.data_location = TensorProto.EXTERNAL
-    tensor.external_data.add(key="location", value=location)
-    if offset or not terse:
-        tensor.external_data.add(key="offset", value=str(offset))
-    if not terse:
-        tensor.external_data.add(key="length", value=str(byte_size(tensor)))
 
 
 def _write_with_onnx(

@@ -1,0 +1,88 @@
+"""`ort-roundtrip rewrite IN OUT`."""
+
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import onnx
+
+from ort_roundtrip.cli.common import say, size_text
+from ort_roundtrip.cli.model_options import add_shape_options, once_each, whole_number
+from ort_roundtrip.shapes.dimensions import fed_inputs, listed, shape_text
+from ort_roundtrip.shapes.propagate import fix_and_propagate, is_static
+from ort_roundtrip.storage.intake import read_sound_model
+from ort_roundtrip.storage.publish import publish
+from ort_roundtrip.storage.tensors import is_external
+from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.values.steps import Externalize
+
+_SECONDS_BETWEEN_REPORTS = 1.0
+# Inference takes about a second on a graph this large.
+_MANY_NODES = 5000
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, metavar="IN", help="an ONNX model")
+    parser.add_argument(
+        "target", type=Path, metavar="OUT", help="the model to write, beside OUT.data; may be IN"
+    )
+    add_shape_options(parser)
+    parser.add_argument(
+        "--min-size",
+        type=whole_number,
+        default=Externalize.threshold,
+        metavar="BYTES",
+        help="a smaller tensor stays inline (default: %(default)s)",
+    )
+
+
+def main(arguments: Namespace) -> int:
+    source, target = arguments.source, arguments.target
+    dims, shapes = once_each(arguments.dim, "--dim"), once_each(arguments.shape, "--shape")
+    model, _ = read_sound_model(source)
+    if dims or shapes:
+        if len(model.graph.node) >= _MANY_NODES:
+            print(f"inferring the shapes of {len(model.graph.node):,} nodes", file=sys.stderr)
+        fix_and_propagate(model, source.parent, shapes, dims)
+    layout = Externalize(threshold=arguments.min_size, attributes=True)
+    data, unused = publish(model, source, target, layout, _with_progress)
+    say(f"wrote {target} ({size_text(target.stat().st_size)})")
+    if data:
+        places = [is_external(held.tensor) for held in held_tensors(model)]
+        share = f"{sum(places):,} of {len(places):,} tensors"
+        say(f"wrote {data} ({size_text(data.stat().st_size)}, {share})")
+    else:
+        say(
+            f"no data file: no tensor that may be external has --min-size, {layout.threshold} bytes"
+        )
+    if unused:
+        say(f"no longer used by it, and left in place: {listed(map(str, unused))}")
+    say(*_still_dynamic(model, was_inferred=bool(dims or shapes)))
+    return 0
+
+
+def _with_progress(parts: Iterable[bytes], what: str, size: int) -> Iterator[bytes]:
+    """Plain lines, which a CI log shows as well as a terminal does."""
+    done, reported = 0, time.monotonic()
+    for part in parts:
+        yield part
+        done += len(part)
+        if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
+            print(f"{what}: {done / max(size, 1):.0%} of {size_text(size)}", file=sys.stderr)
+            reported = time.monotonic()
+
+
+def _still_dynamic(model: onnx.ModelProto, was_inferred: bool) -> list[str]:
+    graph, lines = model.graph, []
+    for role, values in (("inputs", fed_inputs(model)), ("outputs", graph.output)):
+        if dynamic := [f"{v.name} {shape_text(v)}" for v in values if not is_static(v)]:
+            lines.append(f"{role} still dynamic: {listed(dynamic)}")
+    if was_inferred:
+        static = {value.name for value in (*graph.value_info, *graph.output) if is_static(value)}
+        made = [(name, node.op_type) for node in graph.node for name in node.output if name]
+        if dynamic := [f"{name} ({operator})" for name, operator in made if name not in static]:
+            count = f"{len(dynamic):,} of {len(made):,}"
+            lines.append(f"{count} values have no known fixed shape; the first is {dynamic[0]}")
+    return lines or ["all shapes are fixed" if was_inferred else "inputs and outputs are fixed"]

@@ -1,0 +1,68 @@
+"""Narrow down why a user's model gave other outputs."""
+
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from ort_roundtrip.roundtrip.runner import run_case
+from ort_roundtrip.roundtrip.sessions import config_line, session_script
+from ort_roundtrip.roundtrip.trip import PRELUDE, Stage, Trip
+from ort_roundtrip.runtime.runtime import Runtime
+from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.storage.reader import read_model
+from ort_roundtrip.storage.walk import bodies
+from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.steps import Reload
+
+
+def explain(trip: Trip, finding: Finding) -> list[str]:
+    """Sentences on a finding of this trip, whose files must still be there."""
+    is_difference = finding.stage == Reload.tag and finding.symptom.startswith("wrong-")
+    if trip.subject.is_generated or not is_difference:
+        return []
+    rig = trip.rig
+    expected = "the untouched model" if rig.baseline is rig.runtime else "the baseline runtime"
+    before = optimized_operators(trip, trip.source, rig.baseline)
+    after = optimized_operators(trip, trip.stage, rig.runtime)
+    return [
+        *_without_optimizer(trip, finding),
+        f"Operators in the optimized graph, {expected} -> this one: {differences(before, after)}.",
+    ]
+
+
+def _without_optimizer(trip: Trip, finding: Finding) -> list[str]:
+    case = trip.case
+    if case.options.level == "off":
+        return []
+    steps, options = case.steps[: finding.steps_begun], replace(case.options, level="off")
+    outcome = run_case(replace(case, steps=steps, options=options), trip.rig, trip.subject)
+    if outcome.status == "passed":
+        return ["The difference goes away with the optimizer off."]
+    if outcome.finding and outcome.finding.symptom == finding.symptom:
+        return ["The difference stays with the optimizer off."]
+    return ["With the optimizer off the round trip does not get this far."]
+
+
+def optimized_operators(trip: Trip, stage: Stage, runtime: Runtime) -> Counter[str] | None:
+    """None if the runtime cannot save its graph, as with a provider that compiles it."""
+    with tempfile.TemporaryDirectory(dir=trip.root.parent, ignore_cleanup_errors=True) as folder:
+        path = Path(folder) / "optimized.onnx"
+        saving = [
+            f"options.optimized_model_filepath = {str(path)!r}",
+            config_line("session.optimized_model_external_initializers_file_name", "weights"),
+        ]
+        lines = [PRELUDE, *session_script(trip, stage, more_options=saving, on=runtime)]
+        places = {"root": str(trip.root), "source": str(trip.source.path)}
+        try:
+            trip.ask("\n".join([*lines, "session = None"]), on=runtime, **places)
+        except WorkerFault:
+            return None
+        return Counter(node.op_type for body in bodies(read_model(path)) for node in body.node)
+
+
+def differences(before: Counter[str] | None, after: Counter[str] | None) -> str:
+    if before is None or after is None:
+        return "unknown, because ORT could not save it"
+    changed = sorted(name for name in before | after if before[name] != after[name])
+    return ", ".join(f"{name} {before[name]} -> {after[name]}" for name in changed) or "the same"

@@ -1,0 +1,152 @@
+"""Carry fixed input shapes through the main graph, and see whether they contradict it."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import onnx
+from onnx import AttributeProto, TensorProto, helper
+
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.shapes.dimensions import Shapes, dims_of, fed_inputs, has_rank, is_free
+from ort_roundtrip.shapes.fix import fix_shapes
+from ort_roundtrip.storage.tensors import byte_size, clear_data, is_external, make_inline
+from ort_roundtrip.storage.walk import held_tensors
+
+# No shape is computed from a larger tensor, so inference need not see its values.
+_LARGEST_SHAPE_INPUT = 1024
+_MOST_ROUNDS = 4
+
+
+def fix_and_propagate(
+    model: onnx.ModelProto, folder: Path, shapes: Shapes, dims: Mapping[str, int] | None = None
+) -> None:
+    """Fix the inputs, then note each size that follows. `folder` holds the data files."""
+    before = _skeleton(model, folder)
+    fix_shapes(model, shapes, dims)
+    after = _copy(before)
+    fix_shapes(after, shapes, dims)
+    after = _inferred(after)
+    # Strict inference rejects some models that run, so only a new complaint counts.
+    if complaints := _complaints(after):
+        old = {line.partition("): ")[0] for line in _complaints(before)}
+        if complaints[0].partition("): ")[0] not in old:
+            raise InputError(
+                f"These shapes contradict the model: {complaints[0].rstrip('.')}. "
+                "Choose other sizes with --dim or --shape."
+            )
+    _adopt(model.graph, after.graph)
+
+
+def is_static(value: onnx.ValueInfoProto) -> bool:
+    return has_rank(value) and not any(map(is_free, dims_of(value)))
+
+
+def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def _skeleton(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
+    """A copy without the weights. It has the values of the tensors that can decide a shape."""
+    skeleton = _copy(model)
+    for _, tensor, *_ in held_tensors(skeleton):
+        if byte_size(tensor) <= _LARGEST_SHAPE_INPUT:
+            make_inline(tensor, folder)
+        elif not is_external(tensor) and tensor.data_type != TensorProto.STRING:
+            clear_data(tensor)
+            tensor.data_location = TensorProto.EXTERNAL
+            tensor.external_data.add(key="location", value="unread")
+    graph, fed = skeleton.graph, {value.name for value in fed_inputs(model)}
+    defaults = {value.name for value in graph.input} - fed if model.ir_version >= 4 else set()
+    for index in reversed(range(len(graph.initializer))):
+        # A caller may feed other values in place of a default.
+        if graph.initializer[index].name in defaults:
+            del graph.initializer[index]
+    for sparse in graph.sparse_initializer:
+        if sparse.values.name not in defaults:
+            name, kind = sparse.values.name, sparse.values.data_type
+            graph.input.append(helper.make_tensor_value_info(name, kind, sparse.dims))
+    graph.ClearField("sparse_initializer")
+    # protobuf frees what was cleared only with the whole message.
+    return _copy(skeleton)
+
+
+def _has_subgraph(node: onnx.NodeProto) -> bool:
+    return any(a.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for a in node.attribute)
+
+
+def _inferred(skeleton: onnx.ModelProto) -> onnx.ModelProto:
+    """onnx-shape-inference follows arithmetic on shapes; onnx's own knows control flow."""
+    has_control_flow = any(map(_has_subgraph, skeleton.graph.node))
+    for _ in range(_MOST_ROUNDS):
+        with contextlib.suppress(Exception):  # It rejects odd graphs in many ways.
+            skeleton = onnx.shape_inference.infer_shapes(skeleton)
+        known = {value.name for value in _described(skeleton.graph) if is_static(value)}
+        if all(name in known for node in skeleton.graph.node for name in node.output if name):
+            break
+        if not _adopt(skeleton.graph, _symbolic(skeleton)) or not has_control_flow:
+            break
+    return skeleton
+
+
+def _symbolic(skeleton: onnx.ModelProto) -> onnx.GraphProto:
+    import onnx_ir  # Slow to import, and not always needed.
+    from onnx_shape_inference import infer_symbolic_shapes  # type: ignore[import-untyped]
+
+    # It takes a Loop's state to keep its first shape, so it gets to see no subgraph.
+    flat, found = _copy(skeleton), onnx.GraphProto()
+    for node in (node for body in (flat.graph, *flat.functions) for node in body.node):
+        if _has_subgraph(node):
+            node.ClearField("attribute")
+            node.op_type = "Opaque"
+    for library in ("onnx_ir", "onnx_shape_inference"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    # What it found before an operator that it cannot handle still holds.
+    with contextlib.suppress(Exception):
+        model = onnx_ir.serde.deserialize_model(flat)
+        try:
+            infer_symbolic_shapes(model, warn_on_missing=False, adopt_declared_symbols=False)
+        finally:
+            for value in (value for node in model.graph for value in node.outputs):
+                if value.name and value.type and value.shape is not None:
+                    onnx_ir.serde.serialize_value_into(found.value_info.add(), value)
+    return found
+
+
+def _complaints(skeleton: onnx.ModelProto) -> list[str]:
+    try:
+        onnx.shape_inference.infer_shapes(skeleton, strict_mode=True)
+    except Exception as error:
+        return str(error).rpartition("Inference error(s): ")[2].strip().splitlines()
+    return []
+
+
+def _described(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:
+    yield from graph.value_info
+    yield from graph.output
+
+
+def _adopt(graph: onnx.GraphProto, inferred: onnx.GraphProto) -> bool:
+    """Fill in sizes, and change none that `graph` has. Return whether any was new."""
+    found = {value.name: value for value in _described(inferred) if has_rank(value)}
+    declared = list(_described(graph))
+    has_news = False
+    for value in declared:
+        if (known := found.get(value.name)) is None or not value.type.HasField("tensor_type"):
+            continue
+        if not has_rank(value) and is_static(known):
+            value.type.tensor_type.shape.CopyFrom(known.type.tensor_type.shape)
+            has_news = True
+        elif len(dims_of(value)) == len(dims_of(known)):
+            for dim, size in zip(dims_of(value), dims_of(known), strict=True):
+                if is_free(dim) and not is_free(size):
+                    dim.dim_value, has_news = size.dim_value, True
+    names = {value.name for value in declared}
+    for name in (name for node in graph.node for name in node.output if name not in names):
+        if (known := found.get(name)) and is_static(known) and known.type.tensor_type.elem_type:
+            graph.value_info.add(name=name, type=known.type)
+            has_news = True
+    return has_news

@@ -1,0 +1,119 @@
+"""Take in a user's model, which unlike our own can be wrong in any way."""
+
+from collections.abc import Iterator
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto
+
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.storage.audit import Problem, audit
+from ort_roundtrip.storage.reader import MOST_NESTING, TOO_DEEP, read_model
+from ort_roundtrip.storage.tensors import (
+    byte_size,
+    chunks,
+    element_size,
+    is_external,
+    keys_of,
+    read_file,
+    sha1,
+    span_of,
+)
+from ort_roundtrip.storage.walk import Body, Held, bodies, held_tensors
+
+
+def read_sound_model(path: Path) -> tuple[onnx.ModelProto, list[str]]:
+    """The model, and a warning for each kind of waste in it. A wrong one is refused."""
+    model, problems = examine(path)
+    if wrong := [problem.message for problem in problems if not problem.is_waste]:
+        rest = f" `ort-roundtrip audit` lists all {len(wrong)} problems." if wrong[1:] else ""
+        raise InputError(f"{path} is damaged: {wrong[0]}.{rest}")
+    firsts = {problem.kind: problem.message for problem in reversed(problems)}
+    return model, [f"{path.name}: {message}" for message in firsts.values()]
+
+
+def examine(path: Path) -> tuple[onnx.ModelProto, list[Problem]]:
+    """The data files lie beside `path`, even if that is a symbolic link."""
+    model = read_model(path)
+    if not model.opset_import and model.ir_version >= 3:
+        raise InputError(f"{path} names no opset, so it may be cut short. Get it again.")
+    if not all(isinstance(text, str) for text in _texts(model)):
+        raise InputError(f"{path} is damaged: a name in it is not UTF-8. Get it again.")
+    if _nesting(model) > MOST_NESTING:
+        raise InputError(f"{path} {TOO_DEEP}")
+    try:
+        problems = audit(model, path.parent)
+        is_readable = all(problem.is_waste for problem in problems)
+        for held in held_tensors(model):
+            problems += _tensor_problems(held, path.parent)
+        if is_readable:
+            problems += _wrong_checksums(model, path.parent)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+    return model, sorted(problems, key=lambda problem: problem.is_waste)
+
+
+def _texts(model: onnx.ModelProto) -> Iterator[object]:
+    """protobuf gives bytes for a string that is not UTF-8."""
+    for body in bodies(model):
+        values = list(body.value_info)
+        if isinstance(body, onnx.GraphProto):
+            values += [*body.input, *body.output]
+        for value in values:
+            yield value.name
+            yield from (dim.dim_param for dim in value.type.tensor_type.shape.dim)
+        for node in body.node:
+            yield from (node.op_type, node.domain, *node.output)
+    for held in held_tensors(model):
+        yield held.name
+        yield from (text for pair in keys_of(held.tensor).items() for text in pair)
+
+
+def _nesting(model: onnx.ModelProto) -> float:
+    """How deep subgraphs and calls go. Without end, if a function calls itself."""
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    # Holding each body keeps its id its own.
+    every: list[Body] = [model.graph, *functions.values()]
+    inner: dict[int, list[int]] = {}
+    for body in every:
+        inner[id(body)] = []
+        for node in body.node:
+            graphs = [g for a in node.attribute for g in ([a.g] if a.HasField("g") else a.graphs)]
+            every += graphs
+            called = functions.get((node.domain, node.op_type, node.overload))
+            inner[id(body)] += map(id, [*graphs, called] if called else graphs)
+    depths: dict[int, int] = {}
+    try:
+        for key in TopologicalSorter(inner).static_order():
+            depths[key] = max((depths[each] + 1 for each in inner[key]), default=0)
+    except CycleError:
+        return float("inf")
+    return max(depths.values())
+
+
+def _tensor_problems(held: Held, folder: Path) -> Iterator[Problem]:
+    name, tensor = held.name, held.tensor
+    if any(size < 0 for size in tensor.dims):
+        yield Problem("length", f"{name!r} has the impossible shape {list(tensor.dims)}", name)
+    elif is_external(tensor):
+        if (offset := span_of(tensor).offset) % element_size(tensor):
+            where = f"offset {offset}, no multiple of its {element_size(tensor)}-byte elements"
+            yield Problem("unaligned", f"{name!r} starts at unaligned {where}", name)
+    elif tensor.data_type != TensorProto.STRING:
+        length, size = sum(map(len, chunks(tensor, folder))), byte_size(tensor)
+        if length != size:
+            yield Problem("length", f"{name!r} has length {length}; its shape needs {size}", name)
+
+
+def _wrong_checksums(model: onnx.ModelProto, folder: Path) -> Iterator[Problem]:
+    """ONNX defines the key as the SHA-1 of the file. Some writers take the tensor's bytes."""
+    digest = cache(lambda location: sha1(read_file(folder / location)))
+    for name, tensor, *_ in held_tensors(model):
+        stated = keys_of(tensor).get("checksum", "").lower()
+        if stated and is_external(tensor):
+            location = span_of(tensor).location
+            if stated != digest(location) and stated != sha1(chunks(tensor, folder)):
+                cause = f"the SHA-1 of neither {location!r} nor its own bytes"
+                yield Problem("checksum", f"{name!r} has a checksum that is {cause}", name)
