@@ -11,6 +11,7 @@ pytest_plugins = [
     "ort_roundtrip.plugin",
     "ort_roundtrip.plugin.suite",
     "ort_roundtrip.plugin.evidence",
+    "ort_roundtrip.plugin.large",
 ]
 
 settings.register_profile(

@@ -51,3 +51,8 @@ def test_a_weight_that_stays_inline_gets_no_prepack(roundtrip, saved_weights):
     model = Recipe((Block("matmul", 512), Block("matmul", SIZE)))
     saved = saved_weights(roundtrip(model, BASIC).save(WITH_PREPACKS))
     assert (saved.inline, saved.prepacked) == ([512], [SIZE])
+
+
+@pytest.mark.large
+def test_opt_data_saves_a_model_over_2_gb(roundtrip, saved_weights, large_model):
+    assert sum(saved_weights(roundtrip(large_model).save(WITH_PREPACKS)).prepacked) > 2**31

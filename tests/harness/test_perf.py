@@ -188,3 +188,15 @@ def test_a_damaged_save_is_a_finding_and_replaces_nothing(perf, plant):
     (finding,) = json.loads(Path("out/report.json").read_text())["findings"]
     assert finding["symptom"] == "wrong-value"
     assert Path("out", finding["bundle"], "reproduce.py").is_file()
+
+
+@pytest.mark.large
+def test_a_model_of_3_gib_with_all_three_flags(shell, large_model):
+    flags = (*SAVE, "--opt_weight_min_size", 4096, "--opt_save_prepacks")
+    try:
+        ran = shell.command("perf", large_model, *flags)
+        assert ran.code == 0, ran.output
+        assert "12 in a data file, 12 with pre-packs" in ran.output
+        assert Path("saved/model.data").stat().st_size >= 6 * 2**30
+    finally:
+        Path("saved/model.data").unlink(missing_ok=True)
