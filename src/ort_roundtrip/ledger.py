@@ -85,9 +85,9 @@ class Ledger:
         applicable = (e for e in self.entries if any(e.covers(version, name) for name in present))
         return next((entry for entry in applicable if entry.describes(case, finding)), None)
 
-    def may_spoil_worker(self, case: Case, version: Version, provider: str) -> bool:
+    def may_spoil_worker(self, case: Case, version: Version) -> bool:
         return any(
-            entry.is_unsteady and entry.covers(version, provider) and entry.is_triggered(case)
+            entry.is_unsteady and entry.covers(version, entry.provider) and entry.is_triggered(case)
             for entry in self.entries
         )
 

@@ -21,6 +21,7 @@ from ort_roundtrip.values.models import ModelFile
 
 # Not a default -m in the configuration, which any other -m would replace.
 _OPT_IN_MARKERS = {"large", "planted"}
+_UNSTEADY_TRIES = 20
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -121,9 +122,16 @@ def assert_as_ledger_says(
     runtime = campaign.rig.runtime
 
     def check(path: Path) -> None:
-        outcome = roundtrip._check(read_case(path), "pinned")
-        entry = campaign.rig.ledger.get(path.stem)
-        if entry is None or not entry.covers(runtime.version, runtime.provider.name):
+        case, entry = read_case(path), campaign.rig.ledger.get(path.stem)
+        if entry and not entry.covers(runtime.version, runtime.provider.name):
+            entry = None
+        # A case with no entry gets every try too, in case its entry was an unsteady one.
+        is_steady = (listed := campaign.rig.ledger.get(path.stem)) and not listed.is_unsteady
+        for _ in range(1 if is_steady else _UNSTEADY_TRIES):
+            outcome = roundtrip._check(case, "pinned")
+            if outcome.status != "passed":
+                break
+        if entry is None:
             return
         if outcome.finding and outcome.finding.known == entry.id:
             pytest.xfail(entry.title)

@@ -57,8 +57,18 @@ class Attempt:
 
 
 def run_case(case: Case, rig: Rig) -> Outcome:
+    runtimes = (rig.runtime, rig.baseline)
+    was_spoiled = any(runtime.worker in rig.suspects for runtime in runtimes)
     with attempt(case, rig) as attempted:
-        return attempted.outcome
+        outcome = attempted.outcome
+    if was_spoiled and outcome.status == "failed":
+        # A known memory error in an earlier case may be all that this is.
+        rig.stop_workers()
+        return run_case(case, rig)
+    for runtime in runtimes:
+        if rig.ledger.may_spoil_worker(case, runtime.version):
+            rig.suspects.add(runtime.worker)
+    return outcome
 
 
 @contextmanager
@@ -70,10 +80,7 @@ def attempt(case: Case, rig: Rig, subject: Subject | None = None) -> Iterator[At
     subject = subject or subject_of(case, opset)
     with tempfile.TemporaryDirectory(prefix="ort-case-", ignore_cleanup_errors=True) as folder:
         trip = _set_out(case, rig, subject, Path(folder).resolve() / "trip")
-        attempted = _attempt(trip, opset)
-        if rig.ledger.may_spoil_worker(case, rig.runtime.version, rig.runtime.provider.name):
-            rig.stop_workers()
-        yield attempted
+        yield _attempt(trip, opset)
 
 
 def _attempt(trip: Trip, newest_opset: int) -> Attempt:

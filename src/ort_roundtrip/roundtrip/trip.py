@@ -12,7 +12,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.ledger import Ledger
 from ort_roundtrip.roundtrip.subject import Feed, Sizes, Subject
 from ort_roundtrip.runtime.runtime import Runtime
-from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.runtime.worker import Worker, WorkerFault
 from ort_roundtrip.storage.audit import Checksums, checksums
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.values.case import Case
@@ -39,6 +39,8 @@ class Rig:
     ledger: Ledger = field(default_factory=Ledger)
     # Seconds that ORT may take over one step.
     timeout: float | None = None
+    # Workers that have run a case which may set off a known memory error.
+    suspects: set[Worker] = field(default_factory=set)
 
     def timeout_for(self, subject: Subject) -> float:
         return self.timeout or (_GENERATED_TIMEOUT if subject.is_generated else _FILE_TIMEOUT)
@@ -47,6 +49,7 @@ class Rig:
         """The next case gets fresh ones."""
         self.runtime.worker.stop()
         self.baseline.worker.stop()
+        self.suspects.clear()
 
 
 class Fault(Exception):
