@@ -8,6 +8,7 @@ import math
 import os
 import random
 import statistics
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ METRICS = ("load", "first-run", "run")
 MARGIN = 1.25
 _FALSE_ALARM_RATE = 0.01
 _ROUNDS = 12
+# With fewer, even ratios that all agree could be chance.
+_FEWEST_TO_JUDGE = 8
 _MOST_PAIRS = 3
 _STEADY_RUNS = 3
 
@@ -63,6 +66,8 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
+        if len(self.baseline_seconds) < _FEWEST_TO_JUDGE:
+            return "inconclusive"
         if self.low > MARGIN:
             return "slower"
         if self.high < 1 / MARGIN:
@@ -81,22 +86,29 @@ def compare_samples(baseline: Sequence[float], candidate: Sequence[float]) -> Co
     return Comparison(statistics.median(ratios), low, high, tuple(baseline), tuple(candidate))
 
 
-def race(baseline: Contender, candidate: Contender, timeout: float) -> dict[str, Comparison]:
-    """Each metric's comparison. Only a clear, harmless answer ends it before the last pair."""
+def race(
+    baseline: Contender, candidate: Contender, timeout: float, seconds: float = math.inf
+) -> dict[str, Comparison]:
+    """Each metric's comparison. Only a clear, harmless answer or `seconds` ends it early."""
+    deadline = time.monotonic() + seconds
     rounds: tuple[list[list[float]], list[list[float]]] = ([], [])
     for _ in range(_MOST_PAIRS):
-        _race_one_pair((baseline, candidate), rounds, timeout)
+        _race_one_pair((baseline, candidate), rounds, timeout, deadline)
         compared = {
             metric: compare_samples(*([times[index] for times in side] for side in rounds))
             for index, metric in enumerate(METRICS)
         }
-        if all(each.verdict in ("same", "faster") for each in compared.values()):
+        is_clear = all(each.verdict in ("same", "faster") for each in compared.values())
+        if is_clear or time.monotonic() > deadline:
             break
     return compared
 
 
 def _race_one_pair(
-    contenders: Sequence[Contender], rounds: Sequence[list[list[float]]], timeout: float
+    contenders: Sequence[Contender],
+    rounds: Sequence[list[list[float]]],
+    timeout: float,
+    deadline: float,
 ) -> None:
     """In new processes, because what a process did before changes how fast it allocates."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]
@@ -113,3 +125,5 @@ def _race_one_pair(
         for _ in range(_ROUNDS):
             for worker, script, times in random.sample(lanes, len(lanes)):
                 times.append(worker.call(script, timeout))
+            if time.monotonic() > deadline:
+                return

@@ -10,6 +10,7 @@ from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.output.bundle import write_bundle
 from ort_roundtrip.output.report import Report, Row
 from ort_roundtrip.output.wording import case_text, command_line, finding_text, nearby
+from ort_roundtrip.roundtrip.explain import explain
 from ort_roundtrip.roundtrip.runner import attempt, run_case
 from ort_roundtrip.roundtrip.trip import Rig
 from ort_roundtrip.search.causes import cause, signature
@@ -105,6 +106,8 @@ class Investigator:
                         bundle = write_bundle(self._settings.out, again, seen, repeats)
                         row["bundle"] = bundle.relative_to(self._settings.out).as_posix()
                         row["repeats"] = repeats
+                        if repeats and (clues := explain(again.trip, seen)):
+                            row["explanation"] = clues
                     break
         trigger = frozenset(features_of(candidate, seen.steps_begun, without_defaults=True))
         return Lead(signature(seen), trigger, row, self._text(candidate, seen, row))
@@ -131,6 +134,7 @@ class Investigator:
         return "\n".join(
             [
                 finding_text(case, finding),
+                *row.get("explanation", ()),
                 "",
                 "Smallest case:",
                 textwrap.indent(case_text(case), "    "),

@@ -9,7 +9,7 @@ from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Recipe
 from ort_roundtrip.values.outcome import Finding
 
-_AGAINST = {"step": "the untouched model", "runtime": "the baseline runtime"}
+_AGAINST = {"step": "the model before", "runtime": "the baseline runtime"}
 
 
 def measure(campaign: Campaign, case: Case) -> dict[str, dict[str, Comparison]]:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ort_roundtrip.compare import arrays, distance, first_difference
+from ort_roundtrip.compare import arrays, first_difference
 from ort_roundtrip.errors import Unsupported
+from ort_roundtrip.roundtrip.own_model import blame_model, study
 from ort_roundtrip.roundtrip.reference import reference_outputs
 from ort_roundtrip.roundtrip.sessions import session_script
 from ort_roundtrip.roundtrip.subject import Sizes
@@ -17,6 +18,7 @@ from ort_roundtrip.runtime.worker import WorkerFault
 Runs = dict[Sizes, dict[str, Any]]
 
 _NO_KERNEL = "Could not find an implementation for"
+_STEADY = "{{i: {{n: e[n] for n in e if n not in {!r}}} for i, e in expected.items()}}"
 
 
 def establish_baseline(trip: Trip) -> None:
@@ -27,6 +29,7 @@ def establish_baseline(trip: Trip) -> None:
         if _NO_KERNEL in str(fault):
             operator = str(fault).partition(_NO_KERNEL)[2].split()[0]
             raise Unsupported(f"no kernel for {operator}") from None
+        blame_model(trip, fault)
         raise
     _check_against_reference(trip, control)
     trip.stage_name = "baseline"
@@ -38,15 +41,7 @@ def establish_baseline(trip: Trip) -> None:
             judge(trip, baseline, "with the optimizer off")
         _expect(trip, baseline)
     if not trip.subject.is_generated:
-        _measure_spread(trip, control)
-
-
-def _measure_spread(trip: Trip, control: Runs) -> None:
-    for sizes, outputs in control.items():
-        unoptimized = dict(arrays(outputs))
-        for name, want in arrays(trip.expected[sizes]):
-            gap = distance(want, unoptimized.get(name, want))
-            trip.spread[name] = max(trip.spread.get(name, 0), gap)
+        study(trip, control)
 
 
 def _expect(trip: Trip, runs: Runs) -> None:
@@ -72,14 +67,15 @@ def run_feeds(trip: Trip, opening: Sequence[str], points: Sequence[Sizes], **how
 def judge(trip: Trip, got: Runs, against: str = "") -> None:
     expected, tolerance = trip.expected, partial(tolerance_of, trip)
     for sizes, outputs in got.items():
-        if difference := first_difference(expected[sizes], outputs, tolerance):
+        if difference := first_difference(expected[sizes], outputs, tolerance, trip.unsteady):
             shapes = ", ".join(f"{name} {list(a.shape)}" for name, a in trip.feeds[sizes].items())
             basis = f"; expected values are those {against}" if against else ""
             allowed = {name: tuple(tolerance(name, a)) for name, a in arrays(expected[sizes])}
+            wanted = _STEADY.format(list(trip.unsteady)) if trip.unsteady else "expected"
             raise Fault(
                 difference.symptom,
                 f"{difference.message}\ninputs: {shapes}{basis}",
-                f"check_outputs(result, expected, {allowed!r})",
+                f"check_outputs(result, {wanted}, {allowed!r})",
             )
 
 

@@ -7,6 +7,7 @@ from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.roundtrip.audits import reject, require_sound
 from ort_roundtrip.roundtrip.trip import Routes, Stage, Trip
 from ort_roundtrip.shapes.fix import Shapes, fix_shapes, free_dimensions, named_sizes
+from ort_roundtrip.shapes.propagate import fix_and_propagate
 from ort_roundtrip.storage.audit import changed
 from ort_roundtrip.storage.tensors import data_files
 from ort_roundtrip.storage.writer import copy_data_files
@@ -39,7 +40,11 @@ def _all_axes(trip: Trip, shapes: Shapes) -> tuple[tuple[str, int], ...]:
 @REWRITES.add("ours")
 def _ours(trip: Trip, shapes: Shapes) -> Stage:
     model, path = trip.stage.editable(), trip.new_path()
-    fix_shapes(model, shapes)
+    if trip.subject.is_generated:
+        fix_shapes(model, shapes)
+    else:
+        # As the `rewrite` command does. In a search, a slip of the inference would be laid to ORT.
+        fix_and_propagate(model, trip.stage.folder, shapes)
     path.parent.mkdir()
     path.write_bytes(model.SerializeToString())
     copy_data_files(model, trip.stage.folder, path.parent)

@@ -56,15 +56,15 @@ class Attempt:
     check: str = ""
 
 
-def run_case(case: Case, rig: Rig) -> Outcome:
+def run_case(case: Case, rig: Rig, subject: Subject | None = None) -> Outcome:
     runtimes = (rig.runtime, rig.baseline)
     was_spoiled = any(runtime.worker in rig.suspects for runtime in runtimes)
-    with attempt(case, rig) as attempted:
+    with attempt(case, rig, subject) as attempted:
         outcome = attempted.outcome
     if was_spoiled and outcome.status == "failed":
         # A known memory error in an earlier case may be all that this is.
         rig.stop_workers()
-        return run_case(case, rig)
+        return run_case(case, rig, subject)
     for runtime in runtimes:
         if rig.ledger.may_spoil_worker(case, runtime.version):
             rig.suspects.add(runtime.worker)
@@ -161,6 +161,7 @@ def _travel(trip: Trip) -> None:
         if rig.baseline is rig.runtime or not trip.subject.is_generated:
             raise
         raise Unsupported(f"the baseline runtime has a fault here ({fault.symptom})") from None
+    rig.observe(trip)
     for step in trip.case.steps:
         trip.steps_begun += 1
         trip.stage_name, trip.lines, trip.written = step.tag, [], None
@@ -173,6 +174,7 @@ def _travel(trip: Trip) -> None:
                     "bad-layout", f"the step changed {path.name!r}, which it should only read"
                 )
         trip.stage = stage
+        rig.observe(trip)
 
 
 def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:

@@ -9,16 +9,16 @@ from ort_roundtrip.timing import Comparison, Contender, race
 def time_trip(trip: Trip) -> dict[str, dict[str, Comparison]]:
     """By what it is compared against, then by metric. One thing changes at a time."""
     rig, timeout = trip.rig, trip.rig.timeout_for(trip.subject)
-    candidate = _contender(trip, trip.stage, rig.runtime)
-    timings = {"step": race(_contender(trip, trip.source, rig.runtime), candidate, timeout)}
+    candidate = contender(trip, trip.stage, rig.runtime)
+    timings = {"step": race(contender(trip, trip.source, rig.runtime), candidate, timeout)}
     if rig.baseline is not rig.runtime:
         # The source, because one runtime need not load what another has saved.
-        sides = (_contender(trip, trip.source, each) for each in (rig.baseline, rig.runtime))
+        sides = (contender(trip, trip.source, each) for each in (rig.baseline, rig.runtime))
         timings["runtime"] = race(next(sides), next(sides), timeout)
     return timings
 
 
-def _contender(trip: Trip, stage: Stage, runtime: Runtime) -> Contender:
+def contender(trip: Trip, stage: Stage, runtime: Runtime) -> Contender:
     feed = trip.feeds[trip.stage.sizes or next(iter(trip.feeds))]
     values = {"root": str(trip.root), "source": str(trip.source.path), "feed": feed}
     return Contender(runtime.interpreter, PRELUDE, values, session_script(trip, stage, on=runtime))

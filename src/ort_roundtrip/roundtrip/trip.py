@@ -41,6 +41,8 @@ class Rig:
     timeout: float | None = None
     # Workers that have run a case which may set off a known memory error.
     suspects: set[Worker] = field(default_factory=set)
+    # Called once the baseline stands, and after each step that ends.
+    observe: "Callable[[Trip], None]" = lambda trip: None
 
     def timeout_for(self, subject: Subject) -> float:
         return self.timeout or (_GENERATED_TIMEOUT if subject.is_generated else _FILE_TIMEOUT)
@@ -126,6 +128,8 @@ class Trip:
     expected_lines: list[str] = field(default_factory=list)
     # How far each of the baseline's outputs is from the control's.
     spread: dict[str, float] = field(default_factory=dict)
+    # The outputs that are random, each with the axes whose size is.
+    unsteady: dict[str, set[int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.stage = self.source
