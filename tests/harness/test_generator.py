@@ -67,18 +67,29 @@ def test_any_model_is_valid(recipe, weights_seed):
     assert_valid(recipe, weights_seed)
 
 
+def searched_recipes(count):
+    rng = random.Random(1)
+    return tuple(draw_recipe(PairSeeker(rng, Coverage(), ())) for _ in range(count))
+
+
+def test_models_of_a_search_are_valid():
+    """Hypothesis varies a few examples many times. These draws are independent, and reach more."""
+    for recipe in searched_recipes(500):
+        assert_valid(recipe)
+
+
 @pytest.mark.parametrize("kind", BLOCKS)
 def test_each_dtype_and_option_of_a_block_is_valid(kind):
     dtypes, options = BLOCKS[kind].dtypes, BLOCKS[kind].options
     for dtype in set(dtypes):
         assert_valid(Recipe((Block(kind, dtype=dtype),)))
     for option in {(name, choice) for name, choices in options.items() for choice in choices}:
-        assert_valid(Recipe((Block(kind, dtype=dtypes[0], options=(option,)),)))
+        # The default size makes a square matrix, in which swapped axes would go unseen.
+        assert_valid(Recipe((Block(kind, size=1020, dtype=dtypes[0], options=(option,)),)))
 
 
 def test_another_process_generates_the_same_bytes(shell):
-    rng = random.Random(1)
-    recipes = tuple(draw_recipe(PairSeeker(rng, Coverage(), ())) for _ in range(25))
+    recipes = searched_recipes(25)
     stored = b"".join(generate(recipe, 7).model.SerializeToString() for recipe in recipes)
     script = DIGEST.format(recipes=to_json(recipes))
     ran = shell.run(sys.executable, "-c", script, env={"PYTHONHASHSEED": 1})
