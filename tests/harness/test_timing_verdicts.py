@@ -34,6 +34,10 @@ def test_interval_that_straddles_the_margin_decides_nothing():
     assert compared([1, 2 * MARGIN] * (ROUNDS // 2)).verdict == "inconclusive"
 
 
+def test_too_few_rounds_decide_nothing_however_they_agree():
+    assert compared([10] * 7).verdict == "inconclusive"
+
+
 def test_a_few_stalls_raise_no_alarm():
     assert compared([1] * (ROUNDS - 3) + [50] * 3).verdict == "same"
 
