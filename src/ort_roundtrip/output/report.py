@@ -118,6 +118,9 @@ def read_report(path: Path) -> Report:
     document = read_document(path, REPORT_FORMAT)
     report = Report(document["seed"], document["runtime"], document["baseline"])
     report.merge(document)
+    # An earlier run's file may lie beside a report that covered nothing.
+    if document["coverage"]["features"] and (beside := path.with_name("coverage.json")).is_file():
+        report.coverage.merge(read_document(beside, COVERAGE_FORMAT))
     return report
 
 
