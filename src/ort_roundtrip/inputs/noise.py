@@ -8,6 +8,8 @@ from ort_roundtrip.storage.walk import bodies
 _NORMAL = ("RandomNormal", "RandomNormalLike")
 _UNIFORM = ("RandomUniform", "RandomUniformLike")
 _OTHERS = ("Bernoulli", "BiasDropout", "BitmaskDropout", "Multinomial", "Sampling")
+# Too small to change a sum. A scale of 0 aborts ORT, in an assertion of the C++ library.
+_FAINTEST = 2.0**-60
 
 
 def random_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
@@ -28,7 +30,7 @@ def silence(model: onnx.ModelProto) -> bool:
     for node in nodes:
         given = {attribute.name: attribute.f for attribute in node.attribute}
         mean = (given.get("low", 0.0) + given.get("high", 1.0)) / 2
-        quiet = {"scale": 0.0} if node.op_type in _NORMAL else {"low": mean, "high": mean}
+        quiet = {"scale": _FAINTEST} if node.op_type in _NORMAL else {"low": mean, "high": mean}
         was_noisy |= any(given.get(name) != value for name, value in quiet.items())
         for attribute in [each for each in node.attribute if each.name in quiet]:
             node.attribute.remove(attribute)

@@ -2,14 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.releases import RELEASES
+from ort_roundtrip.search.causes import signature
+from ort_roundtrip.values.outcome import Finding, Outcome
 
-# True if the release is bad, False if it is good, None if it cannot tell.
-Probe = Callable[[Version], bool | None]
+
+class Verdict(NamedTuple):
+    # None if the release cannot tell.
+    is_bad: bool | None
+    detail: str = ""
+
+    @classmethod
+    def of(cls, outcome: Outcome, sought: Finding) -> "Verdict":
+        if outcome.finding is None:
+            return cls(None, outcome.unsupported) if outcome.unsupported else cls(False)
+        if signature(outcome.finding) == signature(sought):
+            return cls(True)
+        return cls(None, f"another {outcome.finding.symptom} at {outcome.finding.stage}")
+
+    def __str__(self) -> str:
+        word = {True: "bad", False: "good", None: "cannot tell"}[self.is_bad]
+        return f"{word} ({self.detail})" if self.detail else word
 
 
 @dataclass(frozen=True)
@@ -22,6 +40,14 @@ class Change:
     # Releases between the two that could not tell.
     skipped: tuple[Version, ...]
 
+    @property
+    def good(self) -> Version:
+        return self.first if self.is_fix else self.last
+
+    @property
+    def bad(self) -> Version:
+        return self.last if self.is_fix else self.first
+
     def __str__(self) -> str:
         return f"first {'fixed' if self.is_fix else 'bad'} release: {self.first}"
 
@@ -33,10 +59,16 @@ def release_number(text: str) -> Version:
         raise InputError(f"{text!r} is not a release number such as 1.23.0.") from None
 
 
-def bisect(is_bad: Probe, good: Version, bad: Version) -> Change:
+def bisect(
+    probe: Callable[[Version], Verdict], good: Version, bad: Version, say: Callable[[str], None]
+) -> Change:
     """With `good` after `bad`, this finds the first fixed release."""
-    if good == bad:
-        raise InputError("--good and --bad must be different releases.")
+
+    def is_bad(version: Version) -> bool | None:
+        verdict = probe(version)
+        say(f"{version}: {verdict}")
+        return verdict.is_bad
+
     for name, version, wanted in (("bad", bad, True), ("good", good, False)):
         seen = is_bad(version)
         if seen is not wanted:

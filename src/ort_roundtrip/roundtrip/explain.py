@@ -2,9 +2,12 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from ort_roundtrip.compare import Tolerance, arrays, distance, first_difference
 from ort_roundtrip.roundtrip.runner import run_case
 from ort_roundtrip.roundtrip.sessions import config_line, session_script
 from ort_roundtrip.roundtrip.trip import PRELUDE, Stage, Trip
@@ -23,12 +26,34 @@ def explain(trip: Trip, finding: Finding) -> list[str]:
         return []
     rig = trip.rig
     expected = "the untouched model" if rig.baseline is rig.runtime else "the baseline runtime"
-    before = optimized_operators(trip, trip.source, rig.baseline)
-    after = optimized_operators(trip, trip.stage, rig.runtime)
+    before = _operators(trip, trip.source, rig.baseline)
+    after = _operators(trip, trip.stage, rig.runtime)
     return [
         *_without_optimizer(trip, finding),
-        f"Operators in the optimized graph, {expected} -> this one: {differences(before, after)}.",
+        f"Operators in the optimized graph, {expected} -> this one: {_differences(before, after)}.",
     ]
+
+
+def compare_releases(trip: Trip, other: Runtime) -> Iterator[str]:
+    """Which of the two models that the trip found to differ does `other` treat otherwise?"""
+    runtimes = (other, trip.rig.runtime)
+    for name, stage in (("the untouched model", trip.source), ("this step's model", trip.stage)):
+        try:
+            old, new = (
+                dict(arrays(_in_session(trip, stage, on, line="result = run(session, feed)")))
+                for on in runtimes
+            )
+        except WorkerFault:
+            continue
+        steady = {output: old[output] for output in old if output not in trip.unsteady}
+        is_same = not first_difference(old, new, lambda *_: Tolerance(), trip.unsteady)
+        gap = max((distance(a, new.get(output, a)) for output, a in steady.items()), default=0)
+        outputs = "identical" if is_same else f"{gap:.2g} apart" if gap else "different"
+        operators = _differences(*(_operators(trip, stage, on) for on in runtimes))
+        yield (
+            f"From {other.version} to {trip.rig.runtime.version}, {name}: outputs {outputs}; "
+            f"operators: {operators}."
+        )
 
 
 def _without_optimizer(trip: Trip, finding: Finding) -> list[str]:
@@ -44,7 +69,7 @@ def _without_optimizer(trip: Trip, finding: Finding) -> list[str]:
     return ["With the optimizer off the round trip does not get this far."]
 
 
-def optimized_operators(trip: Trip, stage: Stage, runtime: Runtime) -> Counter[str] | None:
+def _operators(trip: Trip, stage: Stage, runtime: Runtime) -> Counter[str] | None:
     """None if the runtime cannot save its graph, as with a provider that compiles it."""
     with tempfile.TemporaryDirectory(dir=trip.root.parent, ignore_cleanup_errors=True) as folder:
         path = Path(folder) / "optimized.onnx"
@@ -52,16 +77,24 @@ def optimized_operators(trip: Trip, stage: Stage, runtime: Runtime) -> Counter[s
             f"options.optimized_model_filepath = {str(path)!r}",
             config_line("session.optimized_model_external_initializers_file_name", "weights"),
         ]
-        lines = [PRELUDE, *session_script(trip, stage, more_options=saving, on=runtime)]
-        places = {"root": str(trip.root), "source": str(trip.source.path)}
         try:
-            trip.ask("\n".join([*lines, "session = None"]), on=runtime, **places)
+            _in_session(trip, stage, runtime, saving)
         except WorkerFault:
             return None
         return Counter(node.op_type for body in bodies(read_model(path)) for node in body.node)
 
 
-def differences(before: Counter[str] | None, after: Counter[str] | None) -> str:
+def _in_session(
+    trip: Trip, stage: Stage, runtime: Runtime, options: Sequence[str] = (), line: str = ""
+) -> Any:
+    """It needs nothing from earlier calls, as the worker may be a new one."""
+    lines = [PRELUDE, *session_script(trip, stage, more_options=options, on=runtime), line]
+    feed = trip.feeds[trip.stage.sizes or next(iter(trip.feeds))]
+    values = {"root": str(trip.root), "source": str(trip.source.path), "feed": feed}
+    return trip.ask("\n".join([*lines, "session = None"]), runtime, **values)
+
+
+def _differences(before: Counter[str] | None, after: Counter[str] | None) -> str:
     if before is None or after is None:
         return "unknown, because ORT could not save it"
     changed = sorted(name for name in before | after if before[name] != after[name])

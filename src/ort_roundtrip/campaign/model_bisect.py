@@ -1,0 +1,139 @@
+"""Find the release that changed how a user's model fares."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from packaging.version import Version
+
+from ort_roundtrip.campaign.campaign import Campaign, open_campaign
+from ort_roundtrip.campaign.investigation import finding_row
+from ort_roundtrip.campaign.model_check import race_runtimes
+from ort_roundtrip.campaign.model_route import AS_GIVEN, Logbook, attempt_model, leg_name
+from ort_roundtrip.campaign.timings import record
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.output.bisect import Change, Verdict, bisect
+from ort_roundtrip.output.bundle import write_bundle
+from ort_roundtrip.output.report import Report
+from ort_roundtrip.output.wording import finding_text, nearby
+from ort_roundtrip.roundtrip.explain import compare_releases, explain
+from ort_roundtrip.roundtrip.runner import Attempt, attempt
+from ort_roundtrip.runtime.runtime import open_runtime
+from ort_roundtrip.search.causes import signature
+from ort_roundtrip.settings import Settings
+from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.values.outcome import Finding
+
+
+class ModelBisection:
+    """It follows the first of these that tells the two releases apart: the round trip, the
+    outputs against the good release's, the speed against the good release's.
+    """
+
+    def __init__(self, settings: Settings, given: ModelFile, say: Callable[[str], None]) -> None:
+        self._settings, self._given, self._say = settings, given, say
+        self._reports: dict[Version, Report] = {}
+
+    def run(self, good: Version, bad: Version) -> Change:
+        with self._campaign(good) as campaign:
+            rig, log = campaign.rig, Logbook()
+            with attempt_model(self._given, rig, self._settings.seed, log) as attempted:
+                whole, on_good = attempted.trip.case, attempted.outcome
+        if not log.legs:
+            why = on_good.finding.message if on_good.finding else on_good.unsupported
+            raise InputError(f"--good={good} fails on the model as given: {why}\nChoose another.")
+        finding = self._finding(bad, whole)
+        if finding and not (on_good.finding and signature(on_good.finding) == signature(finding)):
+            self._say(f"Following the round trip, which fails on {bad}.")
+            return self._follow(whole, finding, good, bad)
+        self._settings = replace(self._settings, baseline=self._settings.baseline or str(good))
+        as_given = replace(whole, steps=whole.steps[:1])
+        if finding := self._finding(bad, as_given):
+            self._say(f"Following the outputs, which on {bad} are not {self._settings.baseline}'s.")
+            return self._follow(as_given, finding, good, bad)
+        self._say(f"The outputs of {good} and {bad} agree. Following the speed.")
+        change = bisect(lambda version: self._speed(version, as_given), good, bad, self._say)
+        self._reports[change.bad].write(self._settings.out)
+        return change
+
+    @contextmanager
+    def _campaign(self, version: Version) -> Iterator[Campaign]:
+        with open_campaign(replace(self._settings, runtime=str(version))) as campaign:
+            self._reports[version] = campaign.report
+            yield campaign
+
+    @contextmanager
+    def _attempt(self, version: Version, case: Case) -> Iterator[tuple[Campaign, Attempt, Logbook]]:
+        with self._campaign(version) as campaign:
+            log = Logbook()
+            with attempt(case, replace(campaign.rig, observe=log.observe)) as attempted:
+                campaign.count(case, attempted.outcome, "model")
+                yield campaign, attempted, log
+
+    def _finding(self, version: Version, case: Case) -> Finding | None:
+        try:
+            with self._attempt(version, case) as (_, attempted, _):
+                return attempted.outcome.finding
+        except InputError:
+            # It runs on the good release. Against that, this failure is a finding.
+            if self._settings.baseline:
+                raise
+            return None
+
+    def _follow(self, whole: Case, finding: Finding, good: Version, bad: Version) -> Change:
+        # A fault in a later step must not keep a release from counting as good.
+        steps = whole.steps[: finding.steps_begun | 1]
+        case = replace(whole, steps=steps)
+
+        def probe(version: Version) -> Verdict:
+            try:
+                with self._attempt(version, case) as (_, attempted, log):
+                    outcome = attempted.outcome
+            except InputError as error:
+                return Verdict(None, str(error).partition("\n")[0])
+            verdict = Verdict.of(outcome, finding)
+            return Verdict(False) if verdict.is_bad is None and log.is_complete else verdict
+
+        change = bisect(probe, good, bad, self._say)
+        self._explain(change, case)
+        return change
+
+    def _explain(self, change: Change, case: Case) -> None:
+        out = self._settings.out
+        with self._attempt(change.bad, case) as (campaign, attempted, _):
+            trip, finding = attempted.trip, attempted.outcome.finding
+            if finding:
+                bundle = write_bundle(out, attempted, finding, repeats=True)
+                clues = explain(trip, finding)
+                if clues and campaign.rig.baseline is campaign.rig.runtime:
+                    with open_runtime(str(change.good), self._settings.provider) as other:
+                        clues += compare_releases(trip, other)
+                if entry := campaign.rig.ledger.get(finding.known):
+                    clues.append(f"This is the known bug {entry.id}: {entry.title}.")
+                row = campaign.report.add_finding(
+                    finding_row(finding, "model", finding.known or "bisected")
+                )
+                row |= {
+                    "bundle": bundle.relative_to(out).as_posix(),
+                    "repeats": True,
+                    "explanation": clues,
+                }
+                heading = f"\nOn {change.bad}, {leg_name(case, finding.steps_begun)}:"
+                lines = [heading, finding_text(case, finding), *clues, f"bundle: {nearby(bundle)}"]
+                self._say("\n".join(lines))
+            campaign.report.write(out)
+
+    def _speed(self, version: Version, case: Case) -> Verdict:
+        if str(version) == self._settings.baseline:
+            return Verdict(False)
+        with self._attempt(version, case) as (campaign, attempted, log):
+            if not log.is_complete:
+                return Verdict(None, "it does not give the same outputs")
+            compared = race_runtimes(attempted.trip)
+            for metric, each in compared.items():
+                record(campaign, case, AS_GIVEN, "runtime", metric, each)
+        verdicts = {each.verdict for each in compared.values()}
+        figures = ", ".join(f"{metric} {each.ratio:.2f}x" for metric, each in compared.items())
+        is_unsure = "inconclusive" in verdicts and "slower" not in verdicts
+        return Verdict(None if is_unsure else "slower" in verdicts, figures)

@@ -1,0 +1,180 @@
+"""Check one model: its outputs after each step, then each step's speed."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from ort_roundtrip.campaign.campaign import Campaign
+from ort_roundtrip.campaign.model_route import (
+    AS_GIVEN,
+    LEG_NAMES,
+    Leg,
+    Logbook,
+    attempt_model,
+    leg_name,
+)
+from ort_roundtrip.campaign.timings import record
+from ort_roundtrip.compare import arrays
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.inputs.noise import silence
+from ort_roundtrip.output.wording import finding_text
+from ort_roundtrip.roundtrip.runner import Attempt
+from ort_roundtrip.roundtrip.timed import contender
+from ort_roundtrip.roundtrip.tolerance import own_tolerance
+from ort_roundtrip.roundtrip.trip import Trip
+from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.shapes.dimensions import listed
+from ort_roundtrip.storage.reader import read_model
+from ort_roundtrip.storage.writer import copy_data_files
+from ort_roundtrip.timing import Comparison, race
+from ort_roundtrip.values.case import Options
+from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.values.steps import OrtSave
+
+Say = Callable[[str], None]
+
+STEP_SECONDS = 20
+# One runtime against another is the timing that can fail a check, so it gets so much longer.
+_RUNTIME_FACTOR = 15
+_MOST_OUTPUTS_SHOWN = 4
+# A wider tolerance could hide a damaged weight.
+_WIDEST_TELLING = 1e-2
+
+
+def check_model(
+    campaign: Campaign, given: ModelFile, say: Say, seconds: float, level: str = Options.level
+) -> bool:
+    """Return whether it passed. `seconds` is how long to time each step for."""
+    rig = campaign.rig
+
+    def report_leg(leg: Leg) -> None:
+        say(f"{leg.name}: outputs match ({leg.seconds:.1f} s)")
+
+    log = Logbook(lambda trip: say("\n".join(_terms(trip))), report_leg)
+    with attempt_model(given, rig, campaign.settings.seed, log, level) as attempted:
+        trip, finding = attempted.trip, attempted.outcome.finding
+        has_passed = _conclude(campaign, attempted, log, say)
+        # Whether to upgrade depends on the speed too, even where the outputs differ.
+        differs = finding and finding.symptom == "wrong-value" and trip.steps_begun
+        if seconds and (log.legs or differs):
+            has_passed &= _time(campaign, trip, log.legs if has_passed else (), say, seconds)
+    if not has_passed:
+        return False
+    if trip.unsteady and (quiet := _without_noise(campaign, given, say, level)) is not None:
+        return quiet
+    is_loose = given.rtol is None and any(map(_is_loose, _tolerances(trip).values()))
+    if is_loose and rig.baseline is rig.runtime and level != "off":
+        say("Again with the optimizer off, where the model's spread gives no slack:")
+        return check_model(campaign, given, say, 0, "off")
+    if is_loose and rig.baseline is not rig.runtime:
+        campaign.report.warn(
+            "the model's own spread makes the tolerance wide; --rtol sets a narrower one"
+        )
+    return True
+
+
+def _tolerances(trip: Trip) -> dict[str, tuple[float, float]]:
+    """For a change of storage and for any other, by steady output, the largest spread first."""
+    outputs = dict(arrays(next(iter(trip.expected.values()))))
+    steady = [name for name in outputs if name not in trip.unsteady]
+    return {
+        name: (
+            own_tolerance(trip, name, outputs[name], may_round_otherwise=False).relative,
+            own_tolerance(trip, name, outputs[name], may_round_otherwise=True).relative,
+        )
+        for name in sorted(steady, key=lambda name: -trip.spread.get(name, 0))
+    }
+
+
+def _is_loose(tolerances: tuple[float, float]) -> bool:
+    return tolerances[1] > max(tolerances[0], _WIDEST_TELLING)
+
+
+def _terms(trip: Trip) -> Iterator[str]:
+    """The inputs and the tolerances."""
+    shapes = (listed(f"{n} {list(a.shape)}" for n, a in f.items()) for f in trip.feeds.values())
+    yield from (f"inputs: {text or 'none'}" for text in dict.fromkeys(shapes))
+    tolerances = list(_tolerances(trip).items())
+    for name, (tight, loose) in tolerances[:_MOST_OUTPUTS_SHOWN]:
+        both = f"{tight:.2g} for a change of storage, {loose:.2g} for one of graph or runtime"
+        allowed = f"{tight:.2g}" if tight == loose else both
+        yield f"tolerance for {name}: {allowed} (own spread {trip.spread.get(name, 0):.2g})"
+    if rest := tolerances[_MOST_OUTPUTS_SHOWN:]:
+        yield f"{len(rest)} more outputs have no larger spread"
+    if trip.unsteady:
+        yield f"not deterministic, so compared by type and shape alone: {listed(trip.unsteady)}"
+
+
+def _conclude(campaign: Campaign, attempted: Attempt, log: Logbook, say: Say) -> bool:
+    outcome, case = attempted.outcome, attempted.trip.case
+    campaign.count(case, outcome, "model")
+    campaign.report.warn(*attempted.trip.warnings)
+    name, finding = leg_name(case, attempted.trip.steps_begun), outcome.finding
+    if outcome.unsupported and not log.legs:
+        campaign.report.write(campaign.settings.out)
+        raise InputError(
+            f"{campaign.rig.runtime} cannot run this model: {outcome.unsupported}. "
+            "Choose a runtime that can with --ort."
+        )
+    if outcome.unsupported:
+        raise InputError(f"The check cannot get past {name!r}: {outcome.unsupported}.")
+    if finding is None:
+        return True
+    if entry := campaign.rig.ledger.get(finding.known):
+        say(f"{name}: known bug {entry.id}: {entry.title}\n{finding_text(case, finding)}")
+        # One that only spoils what ORT itself saves leaves the user's model usable.
+        return log.is_complete or name == LEG_NAMES[OrtSave.tag]
+    say(f"{name}: FAILED, {finding.symptom}; narrowing it down\n")
+    say(campaign.investigator.investigate(case, finding, "model").text + "\n")
+    return False
+
+
+def race_runtimes(trip: Trip, seconds: float = STEP_SECONDS) -> dict[str, Comparison]:
+    """On the model as given, because one runtime need not load what another has saved."""
+    old, new = (contender(trip, trip.source, on) for on in (trip.rig.baseline, trip.rig.runtime))
+    return race(old, new, trip.rig.timeout_for(trip.subject), seconds * _RUNTIME_FACTOR)
+
+
+def _time(campaign: Campaign, trip: Trip, legs: Sequence[Leg], say: Say, seconds: float) -> bool:
+    rig, failures = campaign.rig, []
+
+    def note(name: str, against: str, compared: dict[str, Comparison]) -> None:
+        figures = (f"{metric} {c.ratio:.2f}x {c.verdict}" for metric, c in compared.items())
+        basis = "the step before" if against == "step" else "the baseline runtime"
+        rounds = len(compared["run"].baseline_seconds)
+        say(f"time {name}, against {basis}: {', '.join(figures)} ({rounds} rounds)")
+        for metric, each in compared.items():
+            failures.append(record(campaign, trip.case, name, against, metric, each))
+
+    # The timings start workers of their own, and a large model may not fit in memory thrice.
+    rig.stop_workers()
+    try:
+        for before, after in pairwise(legs):
+            old, new = (contender(trip, leg.stage, rig.runtime) for leg in (before, after))
+            note(after.name, "step", race(old, new, rig.timeout_for(trip.subject), seconds))
+        if rig.baseline is not rig.runtime:
+            note(AS_GIVEN, "runtime", race_runtimes(trip, seconds))
+    except WorkerFault as fault:
+        raise InputError(
+            f"The timings, which hold two sessions at once, broke off: {fault}\n"
+            "Leave them out with --timing-seconds=0."
+        ) from None
+    if any(row["verdict"] == "inconclusive" for row in campaign.report.timings):
+        say(f"More than --timing-seconds={seconds:g} may settle what is inconclusive.")
+    return not any(failures)
+
+
+def _without_noise(campaign: Campaign, given: ModelFile, say: Say, level: str) -> bool | None:
+    """The values of a random output can be compared in a quiet copy. None if there is none."""
+    source = Path(given.path)
+    model = read_model(source)
+    if not silence(model):
+        return None
+    say("Again, on a copy whose random operators give their mean, to compare the values too:")
+    with tempfile.TemporaryDirectory(prefix="ort-quiet-", ignore_cleanup_errors=True) as folder:
+        quiet = Path(folder) / f"{source.stem}-without-noise.onnx"
+        quiet.write_bytes(model.SerializeToString())
+        copy_data_files(model, source.parent, quiet.parent)
+        return check_model(campaign, replace(given, path=str(quiet)), say, 0, level)

@@ -1,0 +1,35 @@
+"""`ort-roundtrip check MODEL`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ort_roundtrip.campaign.campaign import open_campaign
+from ort_roundtrip.campaign.model_check import STEP_SECONDS, check_model
+from ort_roundtrip.cli.common import say, settings_of
+from ort_roundtrip.cli.model_options import add_model_options, model_file_of, whole_number
+from ort_roundtrip.settings import OPTIONS, add_options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX model; it is only read")
+    add_model_options(parser)
+    parser.add_argument(
+        "--timing-seconds",
+        type=whole_number,
+        default=STEP_SECONDS,
+        metavar="N",
+        help="about the longest that one step is timed for; 0 times nothing (default: %(default)s)",
+    )
+    unused = ("--ort-model", "--ort-explore")
+    add_options(parser.add_argument, (name for name in OPTIONS if name not in unused))
+
+
+def main(arguments: Namespace) -> int:
+    given, settings = model_file_of(arguments.model, arguments), settings_of(arguments)
+    with open_campaign(settings) as campaign:
+        say(*campaign.header())
+        has_passed = check_model(campaign, given, say, arguments.timing_seconds)
+        campaign.report.write(settings.out)
+    say(*campaign.report.summary(settings.out))
+    say(f"{'passed' if has_passed else 'FAILED'}: {given.path} on {campaign.rig.runtime}")
+    return 0 if has_passed else 1
