@@ -12,7 +12,7 @@ from ort_roundtrip.campaign.model_check import race_runtimes
 from ort_roundtrip.campaign.model_route import AS_GIVEN, Logbook, attempt_model, leg_name
 from ort_roundtrip.campaign.timings import record
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.output.bisect import Change, Verdict, bisect
+from ort_roundtrip.output.bisect import Change, Verdict, announced, bisect, require_range
 from ort_roundtrip.output.bundle import write_bundle
 from ort_roundtrip.output.report import Report
 from ort_roundtrip.output.wording import finding_text, nearby
@@ -36,6 +36,7 @@ class ModelBisection:
         self._reports: dict[Version, Report] = {}
 
     def run(self, good: Version, bad: Version) -> Change:
+        require_range(good, bad)
         with self._campaign(good) as campaign:
             rig, log = campaign.rig, Logbook()
             with attempt_model(self._given, rig, self._settings.seed, log) as attempted:
@@ -53,7 +54,7 @@ class ModelBisection:
             self._say(f"Following the outputs, which on {bad} are not {self._settings.baseline}'s.")
             return self._follow(as_given, finding, good, bad)
         self._say(f"The outputs of {good} and {bad} agree. Following the speed.")
-        change = bisect(lambda version: self._speed(version, as_given), good, bad, self._say)
+        change = bisect(announced(lambda v: self._speed(v, as_given), self._say), good, bad)
         self._reports[change.bad].write(self._settings.out)
         return change
 
@@ -95,7 +96,7 @@ class ModelBisection:
             verdict = Verdict.of(outcome, finding)
             return Verdict(False) if verdict.is_bad is None and log.is_complete else verdict
 
-        change = bisect(probe, good, bad, self._say)
+        change = bisect(announced(probe, self._say), good, bad)
         self._explain(change, case)
         return change
 

@@ -12,7 +12,7 @@ from ort_roundtrip.campaign.replay import replay
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options, model_file_of
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.output.bisect import Change, Verdict, bisect, release_number
+from ort_roundtrip.output.bisect import Change, Verdict, announced, bisect, release_number
 from ort_roundtrip.output.bundle import Bundle, read_bundle
 from ort_roundtrip.output.report import Report
 from ort_roundtrip.settings import Settings, add_options
@@ -33,8 +33,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     good, bad = release_number(arguments.good), release_number(arguments.bad)
-    if good == bad:
-        raise InputError("--good and --bad must be different releases.")
     target, settings = arguments.target, settings_of(arguments)
     given = model_file_of(target, arguments)
     if not target.is_dir():
@@ -58,6 +56,6 @@ def _bisect_bundle(bundle: Bundle, settings: Settings, good: Version, bad: Versi
             reports[version] = campaign.report
             return Verdict.of(replay(campaign, bundle, keep=False), bundle.finding)
 
-    change = bisect(probe, good, bad, say)
+    change = bisect(announced(probe, say), good, bad)
     reports[change.bad].write(settings.out)
     return change

@@ -11,9 +11,11 @@ from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.search.causes import signature
 from ort_roundtrip.values.outcome import Finding, Outcome
 
+# True if the release is bad, False if it is good, None if it cannot tell.
+Probe = Callable[[Version], bool | None]
+
 
 class Verdict(NamedTuple):
-    # None if the release cannot tell.
     is_bad: bool | None
     detail: str = ""
 
@@ -59,16 +61,23 @@ def release_number(text: str) -> Version:
         raise InputError(f"{text!r} is not a release number such as 1.23.0.") from None
 
 
-def bisect(
-    probe: Callable[[Version], Verdict], good: Version, bad: Version, say: Callable[[str], None]
-) -> Change:
-    """With `good` after `bad`, this finds the first fixed release."""
-
-    def is_bad(version: Version) -> bool | None:
-        verdict = probe(version)
+def announced(judge: Callable[[Version], Verdict], say: Callable[[str], None]) -> Probe:
+    def probe(version: Version) -> bool | None:
+        verdict = judge(version)
         say(f"{version}: {verdict}")
         return verdict.is_bad
 
+    return probe
+
+
+def require_range(good: Version, bad: Version) -> None:
+    if good == bad:
+        raise InputError("--good and --bad must be different releases.")
+
+
+def bisect(is_bad: Probe, good: Version, bad: Version) -> Change:
+    """With `good` after `bad`, this finds the first fixed release."""
+    require_range(good, bad)
     for name, version, wanted in (("bad", bad, True), ("good", good, False)):
         seen = is_bad(version)
         if seen is not wanted:
