@@ -20,7 +20,7 @@ from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Recipe
 from ort_roundtrip.values.outcome import Finding, Outcome
 
-_SHRINK_SECONDS = 10
+_SHRINK_SECONDS = 10.0
 # A generated case takes milliseconds, so while shrinking this much is enough to call it hung.
 _SHRINK_TIMEOUT = 1.5
 # The share of a search that may go to shrinking more cases of a symptom already reported.

@@ -23,6 +23,8 @@ def hold(scope: Scope, stem: str, values: Array, holder: str, encoding: str) -> 
     if holder == "constant-list" and _fits_a_list(values):
         attribute = _LIST_ATTRIBUTES[values.dtype.name] + "s" * values.ndim
         return scope.op("Constant", **{attribute: values.tolist()})
+    if holder.startswith("overrid") and scope.is_function and stem == "weight":
+        return _from_caller(scope, tensor("", values, encoding))
     if "constant" in holder or scope.is_function:
         return scope.op("Constant", value=tensor("", values, encoding))
     name = scope.name(stem)
@@ -40,6 +42,16 @@ def tensor(name: str, values: Array, encoding: str) -> onnx.TensorProto:
         return numpy_helper.from_array(values, name)
     code = helper.np_dtype_to_tensor_dtype(values.dtype)
     return helper.make_tensor(name, code, values.shape, values.ravel())
+
+
+def _from_caller(scope: Scope, value: onnx.TensorProto) -> str:
+    """What a function has in place of an overridable initializer: an attribute of its call."""
+    name = scope.op("Constant")
+    scope.attributes[f"{name}_value"] = value
+    scope.nodes[-1].attribute.add(
+        name="value", type=onnx.AttributeProto.TENSOR, ref_attr_name=f"{name}_value"
+    )
+    return name
 
 
 def _fits_a_list(values: Array) -> bool:

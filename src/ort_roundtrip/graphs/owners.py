@@ -57,6 +57,7 @@ def _loop(site: Site, inner: Owners) -> list[Result]:
     else:
         columns = site.op("Gather", site.op("Shape", site.x), site.constant(1))
         trips = site.op("Div", columns, site.constant(COLUMNS // _ITERATIONS))
+    start = site.constant(True, "bool") if site.block.condition == "constant" else ""
     body, state, next_state = _iterated_body(site)
     counter = Result(body.scope.name("counter"), "int64", ())
     going = Result(body.scope.name("going"), "bool", ())
@@ -67,7 +68,7 @@ def _loop(site: Site, inner: Owners) -> list[Result]:
         [counter.info(), going.info(), state.info()],
         [still_going, next_state, *results],
     )
-    names = site.scope.ops("Loop", 1 + len(results), trips, "", site.x, body=graph)
+    names = site.scope.ops("Loop", 1 + len(results), trips, start, site.x, body=graph)
     return _stacked(results, names[1:])
 
 
@@ -99,12 +100,18 @@ def _function(site: Site, inner: Owners) -> list[Result]:
     results = build_within(body, inner)
     # A function captures nothing, so whatever it uses from outside becomes an argument.
     arguments = list(dict.fromkeys(_free_names(body.scope.nodes, set())))
-    name = f"Function{len(draft.functions)}"
-    names = site.scope.ops(f"local.{name}", len(results), *arguments)
+    name, attributes = f"Function{len(draft.functions)}", body.scope.attributes
+    names = site.scope.ops(f"local.{name}", len(results), *arguments, **attributes)
     outputs = [result.name for result in results]
     draft.functions.append(
         helper.make_function(
-            "local", name, arguments, outputs, body.scope.nodes, draft.opset_imports()
+            "local",
+            name,
+            arguments,
+            outputs,
+            body.scope.nodes,
+            draft.opset_imports(),
+            [*attributes],
         )
     )
     return [result._replace(name=name) for result, name in zip(results, names, strict=True)]

@@ -11,6 +11,9 @@ from ort_roundtrip.graphs.site import Site
 from ort_roundtrip.values.base import Scalar
 from ort_roundtrip.values.models import Block
 
+# An option's choice that stands for all its others at once. It shrinks to one of them.
+EVERY = "every"
+
 Build = TypeVar("Build", bound=Callable[..., Result | list[Result]])
 
 

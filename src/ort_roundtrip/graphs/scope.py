@@ -70,6 +70,8 @@ class Scope:
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     initializers: list[onnx.TensorProto] = field(default_factory=list)
     sparse: list[onnx.SparseTensorProto] = field(default_factory=list)
+    # For a function: the tensors that its caller passes as attributes.
+    attributes: dict[str, onnx.TensorProto] = field(default_factory=dict)
 
     @property
     def main(self) -> "Scope":

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
-from ort_roundtrip.graphs.registry import BLOCKS
+from ort_roundtrip.graphs.registry import BLOCKS, EVERY
 from ort_roundtrip.roundtrip.runner import is_well_formed
 from ort_roundtrip.values.base import Value
 from ort_roundtrip.values.case import Case, Options
@@ -118,6 +118,9 @@ def _simpler_blocks(block: Block) -> Iterator[Block]:
     yield replace(block, kind=Block.kind, dtype=Block.dtype, options=())
     if block.kind != Block.kind and block.dtype in BLOCKS["passthrough"].dtypes:
         yield replace(block, kind="passthrough", options=())
+    for index, (name, chosen) in enumerate(block.options):
+        for one in dict.fromkeys(BLOCKS[block.kind].options[name]) if chosen == EVERY else ():
+            yield replace(block, options=_with(block.options, index, (name, one)))
     yield replace(block, dtype=plainest)
     yield from _with_defaults(block, keep=("kind", "dtype"))
     yield from (replace(block, owners=owners) for owners in _without_one(block.owners))

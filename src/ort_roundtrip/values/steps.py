@@ -42,8 +42,8 @@ class OrtSave(Step):
     tag = "save"
     open_axes = ("data_file",)
 
-    format: str = axis("onnx", "onnx", "onnx", "onnx", "ort")
-    data_file: str | None = axis(None, *_DATA_FILES)
+    format: str = axis("onnx", "onnx", "onnx", "ort")
+    data_file: str | None = axis(None, None, *_DATA_FILES)
     min_size: int = axis(*_THRESHOLDS)
     prepacks: bool = axis(False, True)
     load: str = "path"
@@ -77,7 +77,7 @@ class FixShapes(Step):
 
     route: str = "ours"
     # The free dimensions take these in turn.
-    sizes: tuple[int, ...] = axis((2,), (1,), (0,), (3, 5), (17, 1), (4, 0))
+    sizes: tuple[int, ...] = axis((2,), (1,), (0,), (0,), (3, 5), (17, 1), (4, 0))
 
 
 @dataclass(frozen=True, repr=False)

@@ -25,12 +25,21 @@ def gather(site: Site) -> Result:
     return _visible(site, site.per_row(site.op("Gather", table, ids), entries, width))
 
 
-@block(dtypes=(*_NATIVE, "string", "bfloat16", "float8e4m3", "float8e5m2"), share=2, rank=(1, 2, 0))
-def passthrough(site: Site, rank: int) -> Result:
+@block(
+    dtypes=(*_NATIVE, "string", "string", "bfloat16", "float8e4m3", "float8e5m2"),
+    share=2,
+    rank=(1, 2, 0),
+    direct=(False, True),
+)
+def passthrough(site: Site, rank: int, direct: bool) -> Result:
     """A weight that depends on no input, so the optimizer can fold all of it."""
     shape = [(), (site.elements,), site.matrix_shape()][rank]
     weight = site.weight(*shape, revealing=True)
-    return _visible(site, Result(site.op("Identity", weight), site.dtype, shape))
+    held = site.block
+    # A graph returns only its own dense tensors, and each of them once.
+    if not direct or held.captured or held.role == "output" or held.holder.startswith("sparse"):
+        weight = site.op("Identity", weight)
+    return _visible(site, Result(weight, site.dtype, shape))
 
 
 def _visible(site: Site, result: Result) -> Result:
