@@ -180,7 +180,8 @@ def _missing_prepacks(model: onnx.ModelProto) -> Iterator[Problem]:
 def _growth(trip: Trip, stage: Stage, data_only: bool = False) -> Iterator[Problem]:
     """Saving twice in the same way must not take more room."""
     steps = trip.case.steps[: trip.steps_begun]
-    if len(steps) < 2 or steps[-1] != steps[-2]:
+    # A third save may only be putting back what the second lost.
+    if steps[-2:] != (steps[-1],) * 2 or steps[-3:] == (steps[-1],) * 3:
         return
     first, second = (
         total_size(each) - (each.path.stat().st_size if data_only else 0)

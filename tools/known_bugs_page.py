@@ -1,0 +1,80 @@
+"""Write docs/known-bugs.md from the ledger: `python tools/known_bugs_page.py`."""
+
+from collections import Counter
+
+from ort_roundtrip.ledger import Entry, shipped_entries
+from ort_roundtrip.locations import suite_root
+from ort_roundtrip.runtime.releases import RELEASES
+
+PAGE = suite_root() / "docs" / "known-bugs.md"
+CPU = "CPUExecutionProvider"
+
+
+def release_range(entry: Entry) -> str:
+    spans = []
+    for span in entry.releases:
+        first, *_, last = [release for release in RELEASES if release in span] * 2
+        spans.append(str(first) if first == last else f"{first} to {last}")
+    return ", ".join(spans)
+
+
+def table(entries: list[Entry]) -> list[str]:
+    rows = [
+        "| id and pinned case | what goes wrong | symptom | releases | upstream |",
+        "|---" * 5 + "|",
+    ]
+    for entry in entries:
+        number = entry.upstream.rpartition("/")[2]
+        cells = [
+            f"[{entry.id}](../fixtures/cases/{entry.id}.json)",
+            f"{entry.title[0].upper()}{entry.title[1:]}. {entry.notes}".strip().replace("|", "\\|"),
+            ", ".join(entry.symptoms) + (" (unsteady)" if entry.is_unsteady else ""),
+            release_range(entry),
+            f"[{number}]({entry.upstream})" if entry.upstream else "",
+        ]
+        rows.append(f"| {' | '.join(cells)} |")
+    return rows
+
+
+def page() -> str:
+    entries, newest = shipped_entries(), RELEASES[-1]
+    bugs = [entry for entry in entries if not entry.is_limit]
+    on_cpu = [bug for bug in bugs if bug.provider == CPU]
+    still_open = [bug for bug in on_cpu if bug.covers(newest, CPU)]
+    per_minor = Counter(
+        minor for bug in on_cpu for minor in {r.minor for r in RELEASES if bug.covers(r, CPU)}
+    )
+    minors = sorted(per_minor)
+    sections = {
+        f"Open in {newest}": still_open,
+        "Fixed": [bug for bug in on_cpu if bug not in still_open],
+        "On other providers": [bug for bug in bugs if bug.provider != CPU],
+        "Limits, which are not bugs": [entry for entry in entries if entry.is_limit],
+    }
+    lines = [
+        "# Known bugs",
+        "",
+        "<!-- Generated from fixtures/known_bugs*.toml by tools/known_bugs_page.py. -->",
+        "",
+        f"The ledger has {len(on_cpu)} faults of ONNX Runtime's CPU build, {len(still_open)} of "
+        f"them still in {newest}. Each range comes from running the pinned case on all "
+        f"{len(RELEASES)} releases from {RELEASES[0]}. Entries are told apart by trigger, message "
+        "and range, not by reading ORT's source, so two may share a root cause. An empty "
+        "upstream cell means that we know of no report.",
+        "",
+        "A case that meets a bug counts as `known`, and one that meets a limit as `unsupported`. "
+        "`--ort-ledger=off` turns the bugs back into failures. An unsteady bug is a memory "
+        "error, which does not show on every run. [Formats](formats.md) has an entry's keys.",
+        "",
+        "| release | " + " | ".join(f"1.{minor}" for minor in minors) + " |",
+        "|---" * (len(minors) + 1) + "|",
+        "| bugs | " + " | ".join(str(per_minor[minor]) for minor in minors) + " |",
+    ]
+    for title, listed in sections.items():
+        if listed:
+            lines += ["", f"## {title}", "", *table(listed)]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8", newline="\n")
