@@ -69,8 +69,11 @@ def choose_shapes(
         shapes.setdefault(value.name, chooser.shape(value, chooser.length))
     sequences = (shapes[value.name] for value in others if len(shapes[value.name]) > 1)
     sequence, past = next((shape[1] for shape in sequences), chooser.length), None
+    masks.sort(key=lambda value: "encoder" in value.name)
+    told = shapes.get(masks[0].name) if masks and "encoder" not in masks[0].name else None
+    cached = max(told[-1] - sequence, 0) if told else sizes[-1]
     for value in caches:
-        shapes.setdefault(value.name, chooser.shape(value, sizes[-1]))
+        shapes.setdefault(value.name, chooser.shape(value, cached))
         free = [axis for axis, dim in enumerate(dims_of(value)) if axis and is_free(dim)]
         past = shapes[value.name][free[-1]] if free else past
     for value in masks:

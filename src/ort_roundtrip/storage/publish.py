@@ -201,8 +201,9 @@ def _write(path: Path, parts: Iterable[bytes], target: Path) -> None:
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)
-    finally:
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise
     # So that the renames reach the disk in their order. Windows cannot open a folder.
     with contextlib.suppress(OSError):
         folder = os.open(path.parent, os.O_RDONLY)
