@@ -2,8 +2,6 @@
 
 import hashlib
 import textwrap
-import time
-from collections import Counter
 from dataclasses import dataclass, replace
 
 from ort_roundtrip.graphs.features import features_of
@@ -23,8 +21,6 @@ from ort_roundtrip.values.outcome import Finding, Outcome
 _SHRINK_SECONDS = 10.0
 # A generated case takes milliseconds, so while shrinking this much is enough to call it hung.
 _SHRINK_TIMEOUT = 1.5
-# The share of a search that may go to shrinking more cases of a symptom already reported.
-_REPEAT_SHARE = 0.25
 
 
 @dataclass
@@ -56,42 +52,32 @@ class Investigator:
     def __init__(self, settings: Settings, rig: Rig, report: Report) -> None:
         self._settings, self._rig, self._report = settings, rig, report
         self.leads: list[Lead] = []
-        # A search sets these, so that shrinking leaves it time and stops short of its end.
-        self.deadline = self.most_shrink_seconds = float("inf")
-        self._started = time.monotonic()
-        self._repeat_seconds = 0.0
-        self._shrinks: Counter[tuple[object, ...]] = Counter()
 
-    def investigate(self, case: Case, finding: Finding, origin: str) -> Lead:
-        alike = [
-            lead
-            for lead in self.leads
-            if lead.signature == signature(finding) and lead.row["origin"] == origin
-        ]
-        features = features_of(case, finding.steps_begun)
-        lead = next((lead for lead in alike if lead.trigger <= features), None)
-        key = (signature(finding), finding.stage)
-        if not lead and alike and not self._worth_shrinking_again(key):
-            lead = max(alike, key=lambda lead: -len(lead.trigger - features))
+    def investigate(
+        self, case: Case, finding: Finding, origin: str, seconds: float | None = None
+    ) -> Lead:
+        """Count the finding into the lead that explains it, or open one. `seconds` is to shrink."""
+        lead = self.lead_for(case, finding, origin)
         if lead:
             lead.row["count"] += 1
             return lead
-        started = time.monotonic()
-        self._shrinks[key] += 1
-        self.leads.append(self._follow(case, finding, origin))
-        if alike:
-            self._repeat_seconds += time.monotonic() - started
+        smallest = case if origin == "pinned" else self._shrunk(case, finding, seconds)
+        self.leads.append(self._confirmed(smallest, case, finding, origin))
         return self.leads[-1]
 
-    def _worth_shrinking_again(self, key: tuple[object, ...]) -> bool:
-        """One message can have two causes, but a frequent fault must not use up the search."""
-        allowance = _REPEAT_SHARE * (time.monotonic() - self._started)
-        return self._repeat_seconds * self._shrinks[key] <= allowance * 3 and (
-            self._repeat_seconds <= allowance or not self._shrinks[key]
+    def alike(self, finding: Finding, origin: str) -> list[Lead]:
+        wanted = signature(finding)
+        return [
+            each for each in self.leads if (each.signature, each.row["origin"]) == (wanted, origin)
+        ]
+
+    def lead_for(self, case: Case, finding: Finding, origin: str) -> Lead | None:
+        features = features_of(case, finding.steps_begun)
+        return next(
+            (lead for lead in self.alike(finding, origin) if lead.trigger <= features), None
         )
 
-    def _follow(self, case: Case, finding: Finding, origin: str) -> Lead:
-        smallest = case if origin == "pinned" else self._shrunk(case, finding)
+    def _confirmed(self, smallest: Case, case: Case, finding: Finding, origin: str) -> Lead:
         # If only the first case repeats, the shrinker was misled by an unsteady fault.
         for candidate in dict.fromkeys([smallest, case]):
             self._rig.stop_workers()
@@ -112,14 +98,12 @@ class Investigator:
         trigger = frozenset(features_of(candidate, seen.steps_begun, without_defaults=True))
         return Lead(signature(seen), trigger, row, self._text(candidate, seen, row))
 
-    def _shrunk(self, case: Case, finding: Finding) -> Case:
-        rig, seconds = self._rig, _SHRINK_SECONDS
+    def _shrunk(self, case: Case, finding: Finding, seconds: float | None) -> Case:
+        rig, most = self._rig, _SHRINK_SECONDS
         if finding.symptom == "hang" and isinstance(case.model, Recipe):
-            rig, seconds = replace(rig, timeout=_SHRINK_TIMEOUT), 3 * seconds
-        # A finding in a search's last moment still gets a little time.
-        left = max(self.deadline - time.monotonic(), 2)
-        seconds = min(seconds, self.most_shrink_seconds)
-        return shrink(case, lambda other: _shows(run_case(other, rig), finding), min(seconds, left))
+            rig, most = replace(rig, timeout=_SHRINK_TIMEOUT), 3 * most
+        limit = most if seconds is None else min(most, seconds)
+        return shrink(case, lambda other: _shows(run_case(other, rig), finding), limit)
 
     def _text(self, case: Case, finding: Finding, row: Row) -> str:
         settings = self._settings

@@ -16,8 +16,9 @@ _VARYING = re.compile(
         [
             r"/onnxruntime_src/\S+ [^(]*\(\S*(,? [^\s()]+)*\)+",  # a C++ function
             r"\[with [^]]*\]",  # its template arguments
-            r"""<tmp>[^"']*""",  # a path in the scratch folder
-            r"""'[^']*'|"[^"]*"|\([\w()]*\)""",  # a name or a type
+            r"name: \S* ?OpType: \w+",  # a node
+            r"""<tmp>[^"',]*|\S*_MEM_ADDR_/\*""",  # a path in the scratch folder
+            r"""'[^']*'|"[^"]*"|\([\w()/]*\)""",  # a name or a type
             r"[\[{(][-\d, ]*[\]})]",  # a shape or an index
             r"\S*\.(onnx|ort|data|bin)\b",  # a file
             r"[\w.+-]*[^\x00-/:-\x7f][\w.+-]*",  # a number, or a word with a digit or an accent

@@ -18,11 +18,11 @@ def _scales(site: Site, *shape: int) -> str:
 
 
 @block(
-    dtypes=("int8", "uint8", "int4", "int4", "uint4", "float8e4m3", "float8e5m2"),
+    dtypes=("int8", "uint8", "int4", "int4", "int4", "uint4", "uint4", "float8e4m3", "float8e5m2"),
     share=3,
-    scales=("tensor", "axis", "block", "block"),
+    scales=("tensor", "axis", "block", "block", "block"),
     zero_point=(False, True),
-    consumer=("MatMul", "MatMul", "Gemm", None),
+    consumer=("MatMul", "MatMul", "MatMul", "Gemm", None),
 )
 def dequantize(site: Site, scales: str, zero_point: bool, consumer: str | None) -> Result:
     inner, outer = site.matrix_shape()

@@ -12,17 +12,18 @@ _NATIVE = tuple(name for name, kind in DTYPES.items() if kind.native)
 _MOST_INDICES = 4096
 
 
-@block(dtypes=(*_NATIVE, "string", "bfloat16"), share=2)
-def gather(site: Site) -> Result:
+@block(dtypes=(*_NATIVE, *["string"] * 3, "bfloat16"), share=3, flat=(False, True))
+def gather(site: Site, flat: bool) -> Result:
     site.spare_rows()
-    entries, width = site.matrix_shape()
-    table = site.weight(entries, width, revealing=True)
+    is_flat = flat and 0 < site.elements <= _MOST_INDICES
+    entries, *width = (site.elements,) if is_flat else site.matrix_shape()
+    table = site.weight(entries, *width, revealing=True)
     # Each row of x picks every entry once, starting from a place that depends on the row.
     start = site.op("Abs", site.input(1, "int64"))
     ids = site.op(
         "Mod", site.op("Add", start, site.constant(range(entries))), site.constant(entries)
     )
-    return _visible(site, site.per_row(site.op("Gather", table, ids), entries, width))
+    return _visible(site, site.per_row(site.op("Gather", table, ids), entries, *width))
 
 
 @block(
