@@ -28,7 +28,10 @@ def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def command(*words, code):
-        ended, output = main([*map(str, words), "--ort-out=out"]), "".join(capsys.readouterr()[::-1])
+        ended, output = (
+            main([*map(str, words), "--ort-out=out"]),
+            "".join(capsys.readouterr()[::-1]),
+        )
         assert ended == code, output
         return output
 
