@@ -48,10 +48,17 @@ def git_url(sources, tmp_path_factory):
     return f"git+{repository.as_uri()}"
 
 
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """Both installations use it in turn, so that the dependencies are compiled only once."""
+    folder = tmp_path_factory.mktemp("installed")
+    succeed(*UV, "venv", "--python", sys.executable, folder)
+    return folder
+
+
 @pytest.fixture(scope="module", params=["wheel", "git_url"])
-def installed_command(request, tmp_path_factory):
-    home = tmp_path_factory.mktemp("installed")
-    succeed(*UV, "venv", "--python", sys.executable, home)
+def installed_command(request, home):
+    succeed(*UV, "pip", "uninstall", "--python", home, "ort-roundtrip")
     succeed(*UV, "pip", "install", "--python", home, request.getfixturevalue(request.param))
     return home / ("Scripts" if os.name == "nt" else "bin") / "ort-roundtrip"
 

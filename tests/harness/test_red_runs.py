@@ -58,7 +58,7 @@ def test_shifted_offset(plant, shell):
     ran = shell.command("run", f"--ort={plant(SHIFTED_OFFSET)}", *ONE_TEST)
     finding = only_finding(ran)
     assert (finding["stage"], finding["symptom"]) == ("save", "bad-layout")
-    assert smallest_case(ran) == Case(Recipe(), (OrtSave(data_file="w.bin"),))
+    assert smallest_case(ran) == Case(Recipe(), (OrtSave(data_file="w.bin"), Reload()))
 
 
 def test_segfault(plant, shell):
