@@ -8,6 +8,16 @@ from ort_roundtrip.runtime.releases import RELEASES
 
 PAGE = suite_root() / "docs" / "known-bugs.md"
 CPU = "CPUExecutionProvider"
+MISUSE = """\
+## Misuse that the suite avoids
+
+These fail on every release, so no case does them.
+
+- Making a shape input, such as a Reshape's shape, external. ORT cannot load that model.
+- Saving an external model to another folder with no data-file name. The saved model keeps the
+  source's references, so the suite copies the data files along.
+- Saving under the source's own data-file name, in its folder. ORT empties that file first.
+"""
 
 
 def release_range(entry: Entry) -> str:
@@ -73,7 +83,7 @@ def page() -> str:
     for title, listed in sections.items():
         if listed:
             lines += ["", f"## {title}", "", *table(listed)]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", MISUSE])
 
 
 if __name__ == "__main__":

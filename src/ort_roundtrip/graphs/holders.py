@@ -31,7 +31,8 @@ def hold(scope: Scope, stem: str, values: Array, holder: str, encoding: str) -> 
     scope.initializers.append(tensor(name, values, encoding))
     if holder.startswith("overrid") and scope.parent is None:
         scope.declare_input(name, values)
-        if holder == "overridden" and values.dtype.isbuiltin == 1:
+        # The Python API makes an OrtValue only from numbers that numpy has.
+        if holder == "overridden" and values.dtype.isbuiltin == 1 and values.dtype != object:
             # Other values from the same range, so that the block's arithmetic still holds.
             scope.draft.feeds[name] = np.array(np.flip(values)) if stem == "weight" else values
     return name
