@@ -182,7 +182,8 @@ def test_a_damaged_save_is_a_finding_and_replaces_nothing(perf, plant):
     """)
     Path("saved").mkdir()
     Path("saved/model.onnx").write_text("from yesterday")
-    printed = perf(*SAVE, f"--ort={zeroes_the_data}", code=1)
+    printed = perf(*SAVE, f"--ort={zeroes_the_data}", "--keep-stages", code=1)
+    assert Path("out/stages/1-save/model.data").read_bytes().startswith(bytes(64))
     assert "Nothing was written" in printed
     assert [path.read_text() for path in Path("saved").iterdir()] == ["from yesterday"]
     (finding,) = json.loads(Path("out/report.json").read_text())["findings"]

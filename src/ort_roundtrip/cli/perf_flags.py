@@ -2,11 +2,13 @@
 
 from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 
+from ort_roundtrip.cli.model_options import model_file_of, once_each
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.roundtrip.figures import Loop
 from ort_roundtrip.settings import GATE_SEED, OPTIONS
@@ -165,7 +167,9 @@ def _model_file(flags: Namespace, model: onnx.ModelProto) -> ModelFile:
         for value in fed_inputs(model)
         if any(is_free(dim) and not name_of(dim) and fixed_size(dim) for dim in dims_of(value))
     }
-    return ModelFile(flags.model, (*dims.items(),), (*shapes.items(),), flags.inputs, flags.rtol)
+    given = model_file_of(flags.model, flags)
+    dims = once_each([*given.dims, *dims.items()], "--dim, with -f or -F,")
+    return replace(given, dims=(*dims.items(),), shapes=(*(shapes | dict(given.shapes)).items(),))
 
 
 def idle_flags(flags: Namespace, model: onnx.ModelProto, is_cpu: bool) -> Iterator[str]:
@@ -201,3 +205,18 @@ def idle_flags(flags: Namespace, model: onnx.ModelProto, is_cpu: bool) -> Iterat
         if label.lower() not in {dim.denotation.lower() for dim in free}:
             reasons[f"-F {label}"] = "here: no free dimension of an input has that denotation"
     return (f"{flag} has no effect {reason}" for flag, reason in reasons.items())
+
+
+def idle_in_saved(
+    flags: Namespace, saved: onnx.ModelProto, external: int, prepacked: int
+) -> Iterator[str]:
+    """The same for what only the saved model shows, given how many of its tensors are each."""
+    if flags.opt_data and not external:
+        yield "--opt_data has no effect here: no weight reaches the minimum size"
+    elif flags.opt_data and flags.opt_save_prepacks and not prepacked:
+        yield "--opt_save_prepacks has no effect here: ORT pre-packed none of them"
+    free = _free_dimensions(saved)
+    left = [label for label, _ in flags.f if any(dim.dim_param == label for dim in free)]
+    left += [label for label, _ in flags.F if any(dim.denotation == label for dim in free)]
+    if left:
+        yield f"-f and -F have no effect here: the saved model leaves {', '.join(left)} free"
