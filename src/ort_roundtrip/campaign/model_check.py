@@ -19,6 +19,7 @@ from ort_roundtrip.campaign.timings import record
 from ort_roundtrip.compare import arrays
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.noise import silence
+from ort_roundtrip.output.stages import keep_stages
 from ort_roundtrip.output.wording import finding_text
 from ort_roundtrip.roundtrip.runner import Attempt
 from ort_roundtrip.roundtrip.timed import contender
@@ -44,7 +45,12 @@ _WIDEST_TELLING = 1e-2
 
 
 def check_model(
-    campaign: Campaign, given: ModelFile, say: Say, seconds: float, level: str = Options.level
+    campaign: Campaign,
+    given: ModelFile,
+    say: Say,
+    seconds: float,
+    level: str = Options.level,
+    keep: bool = False,
 ) -> bool:
     """Return whether it passed. `seconds` is how long to time each step for."""
     rig = campaign.rig
@@ -55,6 +61,8 @@ def check_model(
     log = Logbook(lambda trip: say("\n".join(_terms(trip))), report_leg)
     with attempt_model(given, rig, campaign.settings.seed, log, level) as attempted:
         trip, finding = attempted.trip, attempted.outcome.finding
+        if keep:
+            say(keep_stages(trip, campaign.settings.out))
         has_passed = _conclude(campaign, attempted, log, say)
         # Whether to upgrade depends on the speed too, even where the outputs differ.
         differs = finding and finding.symptom == "wrong-value" and trip.steps_begun

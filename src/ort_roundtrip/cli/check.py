@@ -7,6 +7,7 @@ from ort_roundtrip.campaign.campaign import open_campaign
 from ort_roundtrip.campaign.model_check import STEP_SECONDS, check_model
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options, model_file_of, whole_number
+from ort_roundtrip.output.stages import add_keep_option
 from ort_roundtrip.settings import OPTIONS, add_options
 
 
@@ -20,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="about the longest that one step is timed for; 0 times nothing (default: %(default)s)",
     )
+    add_keep_option(parser)
     unused = ("--ort-model", "--ort-explore")
     add_options(parser.add_argument, (name for name in OPTIONS if name not in unused))
 
@@ -28,7 +30,9 @@ def main(arguments: Namespace) -> int:
     given, settings = model_file_of(arguments.model, arguments), settings_of(arguments)
     with open_campaign(settings) as campaign:
         say(*campaign.header())
-        has_passed = check_model(campaign, given, say, arguments.timing_seconds)
+        has_passed = check_model(
+            campaign, given, say, arguments.timing_seconds, keep=arguments.keep_stages
+        )
         campaign.report.write(settings.out)
     say(*campaign.report.summary(settings.out))
     say(f"{'passed' if has_passed else 'FAILED'}: {given.path} on {campaign.rig.runtime}")
