@@ -24,6 +24,13 @@ def test_check_passes_with_no_hints(shell, name):
     assert ("not deterministic" in ran.output) == (name == "piper")
 
 
+@pytest.mark.parametrize("seed", [4, 8])
+def test_the_spread_of_quantized_minilm_is_found_where_the_first_inputs_hide_it(shell, seed):
+    model = download("minilm-quantized")
+    ran = shell.command("check", model, "--timing-seconds=0", f"--ort-seed={seed}")
+    assert ran.code == 0, ran.output
+
+
 def test_rewrite_fixes_every_shape_of_minilm(shell):
     sizes = ("--dim=batch_size=1", "--dim=sequence_length=128")
     ran = shell.command("rewrite", download("minilm"), "fixed.onnx", *sizes)

@@ -64,7 +64,7 @@ def files(folder="."):
 
 
 def write(text, path="m.onnxtxt"):
-    Path(path).write_text(f'<ir_version: 8, opset_import: ["" : 17]> g {text}')
+    Path(path).write_text(f'<ir_version: 8, opset_import: ["" : 18]> g {text}')
     return path
 
 
@@ -131,6 +131,12 @@ def test_a_shape_that_an_inner_node_cannot_take_is_refused(rewrite):
     rewrite(model, "m.onnx", "--shape=x=1,2")
 
 
+def test_a_size_that_was_baked_into_a_reshape_is_held_to(rewrite):
+    model = write("(float[n, k] x) => (float[?] y) <int64[1] to = {77}> {y = Reshape(x, to)}")
+    assert "cannot make [77] of [1, 16]" in rewrite(model, "m.onnx", "--shape=x=1,16", code=2)
+    rewrite(model, "m.onnx", "--shape=x=7,11")
+
+
 def test_formulas_are_worked_out_and_what_stays_dynamic_is_listed(rewrite):
     output = rewrite(KV_CACHE, "m.onnx", "--dim=past_sequence_length=7", "--dim=batch_size=1")
     assert shapes("m.onnx")["attention_mask"] == [1, 8]
@@ -155,6 +161,30 @@ def test_no_shape_is_taken_from_a_default_or_from_the_first_turn_of_a_loop(rewri
         }>}""")
     rewrite(model, "m.onnx", "--dim=n=4")
     assert (shapes("m.onnx")["y"], shapes("m.onnx")["z"]) == (["a", "b"], ["grown"])
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y, rest = Split(x, told)",
+        "y = Squeeze(x, told)",
+        "y = ReduceSum(x, told)",
+        "y = Slice(x, one, three, told)",
+        "y = Slice(x, one, three, zero, told)",
+        "y = Pad(x, pads, , told)",
+        "y = DFT(x, told)",
+        "y = Unsqueeze(x, told)",
+        "y = Tile(x, told)",
+        "y = Resize(x, , , told)",
+        "y, places = TopK<axis = 0>(x, told)",
+    ],
+)
+def test_an_operand_of_unknown_value_is_not_taken_for_one_left_out(rewrite, node):
+    constants = (
+        "int64[1] zero = {0}, int64[1] one = {1}, int64[1] three = {3}, int64[2] pads = {1, 1}"
+    )
+    model = write(f"(float[n, 6, 1] x, int64[k] told) => (float[] y) <{constants}> {{{node}}}")
+    assert "outputs still dynamic: y" in rewrite(model, "m.onnx", "--dim=n=4")
 
 
 def test_tensors_that_ort_needs_inline_stay_so(rewrite):

@@ -76,10 +76,6 @@ def check_model(
     if is_loose and rig.baseline is rig.runtime and level != "off":
         say("Again with the optimizer off, where the model's spread gives no slack:")
         return check_model(campaign, given, say, 0, "off")
-    if is_loose and rig.baseline is not rig.runtime:
-        campaign.report.warn(
-            "the model's own spread makes the tolerance wide; --rtol sets a narrower one"
-        )
     return True
 
 

@@ -1,23 +1,31 @@
 """What must be learnt about a user's model before it can judge a runtime."""
 
 import re
-from collections.abc import Mapping
-from itertools import cycle, islice
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain, cycle, islice
 
 import numpy as np
 import onnx
 
 from ort_roundtrip.compare import Outputs, arrays, distance, first_difference, unequal_axes
 from ort_roundtrip.errors import InputError, Unsupported
+from ort_roundtrip.inputs.derive import derive_inputs
 from ort_roundtrip.inputs.noise import random_nodes
+from ort_roundtrip.roundtrip.sessions import session_script
 from ort_roundtrip.roundtrip.subject import Sizes
 from ort_roundtrip.roundtrip.tolerance import own_tolerance
 from ort_roundtrip.roundtrip.trip import Fault, Trip
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.shapes.dimensions import listed
+from ort_roundtrip.storage.walk import bodies
+from ort_roundtrip.values.models import ModelFile
 
 # A random output with few possible values or lengths can come out the same several times.
 _RANDOM_REPEATS = 16
+_MORE_SAMPLES = 32
+_WIDE_SPREAD = 0.01
+_QUANTIZES = re.compile("^(Dynamic)?Quantize")
 _BEYOND_RUNTIME = re.compile(
     r"Unsupported model IR version: \d+, max supported IR version: \d+"
     r"|\S+ is not a registered function/op"
@@ -59,11 +67,18 @@ def study(trip: Trip, control: Mapping[Sizes, Outputs]) -> None:
     """Find the model's randomness and its spread. The baseline's session must still be open."""
     trip.warnings += trip.subject.warnings
     _repeat(trip)
-    for sizes, outputs in control.items():
+    pairs = ((trip.expected[sizes], outputs) for sizes, outputs in control.items())
+    for optimized, outputs in chain(pairs, _more_samples(trip)):
         unoptimized = dict(arrays(outputs))
-        for name, want in arrays(trip.expected[sizes]):
+        for name, want in arrays(optimized):
             gap = distance(want, unoptimized.get(name, want))
             trip.spread[name] = max(trip.spread.get(name, 0), gap)
+    wide = [name for name, spread in trip.spread.items() if spread > _WIDE_SPREAD]
+    if (wide := [name for name in wide if name not in trip.unsteady]) and not _has_rtol(trip):
+        trip.warnings.append(
+            f"the optimizer alone moves {listed(wide)} by over {_WIDE_SPREAD:.0%}, so the "
+            "tolerance for a change of graph or runtime is wide"
+        )
     runs = [dict(arrays(outputs)) for outputs in trip.expected.values()]
     for name, first in runs[0].items():
         values = [run[name] for run in runs if name in run]
@@ -72,6 +87,36 @@ def study(trip: Trip, control: Mapping[Sizes, Outputs]) -> None:
                 f"output {name!r} has no finite value but 0 on these inputs, so it shows little; "
                 "`check --inputs` takes real ones"
             )
+
+
+def _has_rtol(trip: Trip) -> bool:
+    return isinstance(trip.case.model, ModelFile) and trip.case.model.rtol is not None
+
+
+def _more_samples(trip: Trip) -> Iterator[tuple[Outputs, Outputs]]:
+    """Outputs with the optimizer on and off, for further inputs of the same shapes.
+
+    Where activations are quantized, most inputs show no spread at all, and the few on which one
+    value rounds the other way show all of it.
+    """
+    case, model, runtime = trip.case, trip.subject.model, trip.rig.baseline
+    quantizes = any(_QUANTIZES.search(node.op_type) for body in bodies(model) for node in body.node)
+    if not quantizes or case.options.level == "off" or _has_rtol(trip):
+        return
+    off = session_script(trip, trip.source, options=replace(case.options, level="off"), on=runtime)
+    trip.ask("\n".join(["optimized = session", *off]), on=runtime)
+    for number, (sizes, feed) in enumerate(islice(cycle(trip.feeds.items()), _MORE_SAMPLES), 1):
+        alike = ModelFile("", shapes=tuple((name, array.shape) for name, array in feed.items()))
+        try:
+            sample = derive_inputs(model, alike, sizes, case.seed * _MORE_SAMPLES + number)
+            line = "result = run(optimized, sample), run(session, sample)"
+            yield trip.ask(line, on=runtime, sample=sample)
+        except (InputError, WorkerFault) as error:
+            # The model may take only the values that its user gave.
+            if isinstance(error, WorkerFault) and error.symptom != "error":
+                raise
+            break
+    trip.ask("optimized = session = None", on=runtime)
 
 
 def _repeat(trip: Trip) -> None:

@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 import onnx
@@ -17,6 +19,7 @@ from ort_roundtrip.storage.walk import held_tensors
 # No shape is computed from a larger tensor, so inference need not see its values.
 _LARGEST_SHAPE_INPUT = 1024
 _MOST_ROUNDS = 4
+_FIRST_OPTIONAL = {"Slice": 3, "Split": 1, "SplitToSequence": 1, "Squeeze": 1}
 
 
 def fix_and_propagate(
@@ -31,11 +34,12 @@ def fix_and_propagate(
     # Strict inference rejects some models that run, so only a new complaint counts.
     if complaints := _complaints(after):
         old = {line.partition("): ")[0] for line in _complaints(before)}
-        if complaints[0].partition("): ")[0] not in old:
-            raise InputError(
-                f"These shapes contradict the model: {complaints[0].rstrip('.')}. "
-                "Choose other sizes with --dim or --shape."
-            )
+        complaints = [] if complaints[0].partition("): ")[0] in old else complaints
+    if complaint := next(chain(complaints, _impossible_reshapes(after.graph)), None):
+        raise InputError(
+            f"These shapes contradict the model: {complaint.rstrip('.')}. "
+            "Choose other sizes with --dim or --shape."
+        )
     _adopt(model.graph, after.graph)
 
 
@@ -92,16 +96,25 @@ def _inferred(skeleton: onnx.ModelProto) -> onnx.ModelProto:
     return skeleton
 
 
+def _hide_what_it_misjudges(model: onnx.ModelProto) -> None:
+    """It takes a Loop's state to keep its first shape, and some computed operands as left out."""
+    for body in (model.graph, *model.functions):
+        literals = {""} | {tensor.name for tensor in getattr(body, "initializer", ())}
+        for node in body.node:
+            if node.op_type == "Constant":
+                literals.update(node.output)
+            optional = node.input[_FIRST_OPTIONAL.get(node.op_type, len(node.input)) :]
+            if _has_subgraph(node) or not literals.issuperset(optional):
+                node.ClearField("attribute")
+                node.op_type = "Opaque"
+
+
 def _symbolic(skeleton: onnx.ModelProto) -> onnx.GraphProto:
     import onnx_ir  # Slow to import, and not always needed.
     from onnx_shape_inference import infer_symbolic_shapes  # type: ignore[import-untyped]
 
-    # It takes a Loop's state to keep its first shape, so it gets to see no subgraph.
     flat, found = _copy(skeleton), onnx.GraphProto()
-    for node in (node for body in (flat.graph, *flat.functions) for node in body.node):
-        if _has_subgraph(node):
-            node.ClearField("attribute")
-            node.op_type = "Opaque"
+    _hide_what_it_misjudges(flat)
     for library in ("onnx_ir", "onnx_shape_inference"):
         logging.getLogger(library).setLevel(logging.ERROR)
     # What it found before an operator that it cannot handle still holds.
@@ -122,6 +135,17 @@ def _complaints(skeleton: onnx.ModelProto) -> list[str]:
     except Exception as error:
         return str(error).rpartition("Inference error(s): ")[2].strip().splitlines()
     return []
+
+
+def _impossible_reshapes(graph: onnx.GraphProto) -> Iterator[str]:
+    """A size that tracing baked into a Reshape, which inference takes on trust."""
+    values = (value for value in chain(graph.input, _described(graph)) if is_static(value))
+    shapes = {value.name: [dim.dim_value for dim in dims_of(value)] for value in values}
+    for node in graph.node:
+        if node.op_type == "Reshape" and node.input and node.output:
+            old, new = shapes.get(node.input[0]), shapes.get(node.output[0])
+            if old is not None and new is not None and math.prod(old) != math.prod(new):
+                yield f"the Reshape that gives {node.output[0]!r} cannot make {new} of {old}"
 
 
 def _described(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:
