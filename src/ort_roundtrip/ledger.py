@@ -10,12 +10,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.features import Part, parts_of
+from ort_roundtrip.graphs.features import Part, part_keys, parts_of
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.files import checked_format, read_text
 from ort_roundtrip.values.outcome import Finding, Symptom
+from ort_roundtrip.values.steps import Step
 
 LEDGER_FORMAT = 1
 _REQUIRED = {"id", "title", "releases", "stages", "symptoms", "message", "trigger"}
@@ -133,6 +134,24 @@ def read_ledger(path: Path) -> list[Entry]:
     return list(entries.values())
 
 
+def _require_known_names(stages: tuple[str, ...], trigger: tuple[Part, ...]) -> None:
+    """A misspelt name would never match, and say nothing."""
+    known_stages = ["control", "baseline", *(step.tag for step in Step.__subclasses__())]
+    if unknown := [stage for stage in stages if stage not in known_stages]:
+        raise InputError(f"there is no stage {unknown[0]!r}; use {', '.join(known_stages)}.")
+    keys_of = part_keys() | {"files": {"have"}}
+    for clause in trigger:
+        if not isinstance(clause, dict) or not {"part", "any"} & set(clause):
+            raise InputError('each trigger is a table such as {part = "save", prepacks = true}.')
+        _require_known_names((), _listed(clause.get("any", ())))
+        for part in _listed(clause.get("part", ())):
+            if part not in keys_of:
+                raise InputError(f"there is no part {part!r}; use {', '.join(keys_of)}.")
+            if unknown := sorted(set(clause) - keys_of[part] - {"part"}):
+                keys = ", ".join(sorted(keys_of[part]))
+                raise InputError(f"part {part!r} has no {unknown[0]!r}; it has {keys}.")
+
+
 def _entry(table: dict[str, Any], is_limit: bool, path: Path) -> Entry:
     if unknown := set(table) - _REQUIRED - _OPTIONAL:
         raise InputError(f"unknown keys {sorted(unknown)}; use {sorted(_REQUIRED | _OPTIONAL)}.")
@@ -141,8 +160,7 @@ def _entry(table: dict[str, Any], is_limit: bool, path: Path) -> Entry:
     if not set(_listed(table["symptoms"])) <= set(get_args(Symptom)):
         raise InputError(f"a symptom is one of {', '.join(get_args(Symptom))}.")
     trigger = _listed(table["trigger"])
-    if not all(isinstance(clause, dict) and {"part", "any"} & set(clause) for clause in trigger):
-        raise InputError('each trigger is a table such as {part = "save", prepacks = true}.')
+    _require_known_names(_listed(table["stages"]), trigger)
     return Entry(
         id=table["id"],
         title=table["title"],

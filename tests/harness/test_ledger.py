@@ -133,3 +133,16 @@ def test_pinned_cases_and_shipped_entries_pair_off():
     assert sorted(entry.pinned_case for entry in shipped_entries()) == pinned
     for path in pinned:
         assert isinstance(read_case(path).model, Recipe), f"{path.name} needs a file"
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "complaint"),
+    [
+        ('"reload"]', '"relaod"]', "no stage 'relaod'"),
+        ('part = "block"', 'part = "blocks"', "no part 'blocks'"),
+        ("prepacks = true", "prepack = true", "'save' has no 'prepack'"),
+    ],
+)
+def test_misspelt_name_is_an_error(written, right, wrong, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read_ledger(written(LEDGER.replace(right, wrong)))

@@ -1,17 +1,28 @@
 """A case as plain parts: what ledger triggers match, and what coverage counts."""
 
+from dataclasses import fields
 from typing import Any
 
-from ort_roundtrip.graphs.registry import kind_of
+import ort_roundtrip.graphs.blocks  # noqa: F401 (registers the blocks)
+from ort_roundtrip.graphs.registry import BLOCKS, kind_of
 from ort_roundtrip.values.base import Value
-from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.models import Block, Recipe
+from ort_roundtrip.values.case import Case, Options
+from ort_roundtrip.values.models import Block, ModelFile, Recipe
+from ort_roundtrip.values.steps import Step
 
 Part = dict[str, Any]
 
 
 def parts_of(case: Case, steps_begun: int | None = None) -> list[Part]:
     return [{"part": value.tag} | _choices(value) for value in _values(case, steps_begun)]
+
+
+def part_keys() -> dict[str, set[str]]:
+    """The keys that each kind of part can have."""
+    kinds = (Recipe, ModelFile, Block, Options, *Step.__subclasses__())
+    keys = {kind.tag: {field.name for field in fields(kind)} for kind in kinds}
+    keys[Block.tag].update(option for kind in BLOCKS.values() for option in kind.options)
+    return keys
 
 
 def feature(tag: str, name: str, choice: Any) -> str:

@@ -77,6 +77,8 @@ def _about_the_blamed(stage: Stage, message: str) -> Iterator[str]:
     if blamed := max(named, key=lambda held: len(held.name), default=None):
         if is_external(blamed.tensor):
             yield "blamed-external"
+        if not byte_size(blamed.tensor):
+            yield "blamed-empty"
         if blamed.name in shape_inputs(stage.model):
             yield "blamed-shape-input"
         nodes = (node for body in bodies(stage.model) for node in body.node)

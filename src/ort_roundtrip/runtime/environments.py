@@ -22,6 +22,8 @@ from ort_roundtrip.locations import cache_root
 _FORMS = (
     "Give a version (1.23.0), pins (onnxruntime-openvino==1.24.1), a wheel or a Python interpreter."
 )
+# ORT's own Python tools need onnx. With ml_dtypes 0.7.0, importing it takes most of a second.
+_TOOLS = ("onnx", "ml_dtypes!=0.7.0")
 _NETWORK_TROUBLE = re.compile(
     r"failed to fetch|error sending request|dns error|network (was|connectivity is) disabled", re.I
 )
@@ -122,8 +124,7 @@ def _environment(label: str, requirements: list[str], identity: str) -> Interpre
                 shutil.rmtree(folder, ignore_errors=True)
                 with console.status("installing"):
                     _uv(label, folder, "venv", "--python", sys.executable, str(folder))
-                    # ORT's own Python tools need onnx.
-                    _uv(label, folder, "pip", "install", "-p", str(python), "onnx", *requirements)
+                    _uv(label, folder, "pip", "install", "-p", str(python), *_TOOLS, *requirements)
                 ready.touch()
     return Interpreter(python, managed=True)
 

@@ -6,7 +6,6 @@ import re
 import signal
 import subprocess
 import tempfile
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -14,6 +13,7 @@ from typing import IO, Any
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime import remote
 from ort_roundtrip.runtime.environments import Interpreter
+from ort_roundtrip.runtime.watchdog import Watchdog
 from ort_roundtrip.values.outcome import Symptom
 
 _START_SECONDS = 120
@@ -54,7 +54,8 @@ class Worker:
             remote.send(requests, {"script": script, "values": values, "reset": reset})
             reply = remote.receive(replies)
         if "error" in reply:
-            raise WorkerFault("error", reply["error"].strip())
+            # The folder's name differs from one worker to the next, and means nothing.
+            raise WorkerFault("error", reply["error"].strip().replace(self._home, "<tmp>/cwd"))
         return reply["result"]
 
     @property
@@ -80,7 +81,9 @@ class Worker:
             entries = (str(Path(entry).absolute()) for entry in search_path.split(os.pathsep))
             environment["PYTHONPATH"] = os.pathsep.join(entries)
         keep = self._resources.enter_context
-        home = keep(tempfile.TemporaryDirectory(prefix="ort-worker-", ignore_cleanup_errors=True))
+        self._home = keep(
+            tempfile.TemporaryDirectory(prefix="ort-worker-", ignore_cleanup_errors=True)
+        )
         self._log = keep(tempfile.TemporaryFile())  # noqa: SIM115
         try:
             self._process = keep(
@@ -89,10 +92,11 @@ class Worker:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,
-                    cwd=home,
+                    cwd=self._home,
                     env=environment,
                 )
             )
+            self._watchdog = Watchdog(self._process)
             with self._watched(_START_SECONDS) as (_, replies):
                 if not any(line.rstrip().endswith(_GREETING.encode()) for line in replies):
                     raise EOFError
@@ -113,35 +117,22 @@ class Worker:
         assert process is not None
         assert process.stdin is not None
         assert process.stdout is not None
-        expired = threading.Event()
-
-        def expire() -> None:
-            expired.set()
-            process.kill()
-
-        # A timer that kills works on every platform; waiting on a pipe with a time-out does not.
-        watchdog = threading.Timer(timeout, expire)
-        watchdog.daemon = True
-        watchdog.start()
+        self._watchdog.arm(timeout)
         try:
             yield process.stdin, process.stdout
-            watchdog.cancel()
-            watchdog.join()
             # Killed just as it answered, it would seem to crash in the next, innocent call.
-            if expired.is_set():
+            if self._watchdog.disarm():
                 raise EOFError
         except (EOFError, OSError):
             code, log = process.wait(), self.log()[-_LOG_TAIL:]
             self.stop()
-            if expired.is_set():
+            if self._watchdog.disarm():
                 raise WorkerFault("hang", f"no answer within {timeout:g} s") from None
             raise WorkerFault("crash", f"the process {_ending(code)}\n{log}".strip()) from None
         except BaseException:
             # Interrupted in mid-message, the stream is of no further use.
             self.stop()
             raise
-        finally:
-            watchdog.cancel()
 
     def log(self) -> str:
         """What the process printed during the last call."""

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
 
+from ort_roundtrip.search.themes import THEMES, emphasis
+
 T = TypeVar("T")
 
 # How much likelier a choice becomes when every pair that it would make is new.
@@ -35,10 +37,11 @@ class Coverage:
 
 
 class PairSeeker:
-    """A `Pick` for one case. It leans to the choices that make new pairs with those made."""
+    """A `Pick` for one case. It leans to a theme, and to choices that make new pairs."""
 
     def __init__(self, rng: random.Random, coverage: Coverage, excluded: Collection[str]) -> None:
         self._rng, self._coverage, self._excluded = rng, coverage, excluded
+        self._theme = rng.choice(list(THEMES))
         self.chosen: set[str] = set()
 
     def __call__(self, features: Sequence[str] | None, choices: Sequence[T]) -> T:
@@ -52,4 +55,5 @@ class PairSeeker:
         if feature in self._excluded:
             return 0
         new_pairs = len(self.chosen.difference(self._coverage.partners.get(feature, ())))
-        return 1 + _NOVELTY_BONUS * new_pairs / (len(self.chosen) or 1)
+        novelty = 1 + _NOVELTY_BONUS * new_pairs / (len(self.chosen) or 1)
+        return novelty * emphasis(self._theme, feature)

@@ -52,6 +52,10 @@ def _vary(pick: Pick, value: V, *names: str) -> V:
     return replace(value, **{name: _axis(pick, value.tag, name, axes[name]) for name in names})
 
 
+def _how_many(pick: Pick, what: str, counts: Sequence[int]) -> int:
+    return pick([f"{what}={count}" for count in counts], counts)
+
+
 def _load(pick: Pick) -> str:
     return _axis(pick, "", "load", ["path", "path", *LOADS])
 
@@ -61,7 +65,7 @@ def draw_block(pick: Pick, kinds: Sequence[str] | None = None) -> Block:
     name = _axis(pick, "block", "kind", names)
     kind = BLOCKS[name]
     options = [(key, _axis(pick, "block", key, choices)) for key, choices in kind.options.items()]
-    depth = pick(None, (0, 0, 0, 0, 1, 1, 1, 2))
+    depth = _how_many(pick, "depth", (0, 0, 0, 0, 1, 1, 1, 2))
     block = Block(
         name,
         dtype=_axis(pick, "block", "dtype", kind.dtypes),
@@ -83,7 +87,7 @@ def draw_block(pick: Pick, kinds: Sequence[str] | None = None) -> Block:
 
 def draw_recipe(pick: Pick, shapes: str = "any", kinds: Sequence[str] | None = None) -> Recipe:
     blocks = [draw_block(pick, kinds)]
-    for _ in range(pick(None, (0, 0, 1, 1, 2, 3))):
+    for _ in range(_how_many(pick, "blocks", (1, 1, 2, 2, 3, 4)) - 1):
         blocks.append(_vary(pick, draw_block(pick, kinds), "chained"))
     inputs = [_axis(pick, "recipe", "inputs", SHAPES[shapes])]
     for _ in range(pick(None, (0, 0, 0, 1, 2))):
@@ -152,8 +156,10 @@ _LATER_STEPS = ("fix-shapes", "save", "save", "compile", "move", "move", "extern
 
 def draw_steps(pick: Pick) -> tuple[Step, ...]:
     steps: tuple[Step, ...] = ()
-    for _ in range(pick(None, (1, 2, 2, 2, 3, 3, 4))):
-        tags = _LATER_STEPS if steps else _FIRST_STEPS
+    for _ in range(_how_many(pick, "steps", (1, 2, 2, 2, 3, 3, 4))):
+        tags: tuple[str, ...] = _LATER_STEPS if steps else _FIRST_STEPS
+        # Only "again" repeats a kind of step at once, so that a theme cannot fill a case with one.
+        tags = tuple(tag for tag in tags if not steps or tag != steps[-1].tag)
         tag = pick([f"step={tag}" for tag in tags], tags)
         step = steps[-1] if tag == "again" else _STEP_DRAWS[tag](pick)
         # A rewrite starts again from the dynamic model, so check the last one's result first.

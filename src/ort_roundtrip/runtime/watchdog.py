@@ -1,0 +1,37 @@
+"""Time-outs for a child process. Killing works on every platform; waiting on a pipe does not."""
+
+import math
+import subprocess
+import threading
+import time
+
+_CHECK_SECONDS = 0.1
+
+
+class Watchdog:
+    """One thread for the life of the process. A timer for each call would cost more than most."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process = process
+        self._lock = threading.Lock()
+        self._deadline = math.inf
+        self._has_killed = False
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def arm(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+
+    def disarm(self) -> bool:
+        """Whether it killed the process. It will not do so after this."""
+        with self._lock:
+            self._deadline = math.inf
+            return self._has_killed
+
+    def _watch(self) -> None:
+        while self._process.returncode is None:
+            time.sleep(_CHECK_SECONDS)
+            with self._lock:
+                if time.monotonic() > self._deadline:
+                    self._has_killed = True
+                    self._process.kill()
+                    return
