@@ -19,7 +19,7 @@ def parts_of(case: Case, steps_begun: int | None = None) -> list[Part]:
 
 def part_keys() -> dict[str, set[str]]:
     """The keys that each kind of part can have."""
-    kinds = (Recipe, ModelFile, Block, Options, *Step.__subclasses__())
+    kinds: tuple[type[Value], ...] = (Recipe, ModelFile, Block, Options, *Step.__subclasses__())
     keys = {kind.tag: {field.name for field in fields(kind)} for kind in kinds}
     keys[Block.tag].update(option for kind in BLOCKS.values() for option in kind.options)
     return keys

@@ -56,6 +56,7 @@ def _facts(stage: Stage) -> Iterator[str]:
             "external-like-shape-input": _likeness(held) in shape_likes and held.name not in shapes,
             "external-condition": held.name in conditions,
             "prepacks": bool(prepacked_spans(held.tensor)),
+            "prepacks-unaligned": any(span.offset % 64 for span in prepacked_spans(held.tensor)),
             "data-symlink": path.is_symlink(),
             "data-hard-link": path.is_file() and path.stat().st_nlink > 1,
         }

@@ -42,7 +42,8 @@ THEMES: dict[str, dict[str, float]] = {
         "blocks=[12]": 3,
         "steps=1": 8,
         "step=fix-shapes": 20,
-        "fix-shapes.route=(ours|override-name)": 2,
+        "fix-shapes.route=ours": 3,
+        "depth=0": 3,
         **_OPTIMIZING,
     },
     "types in each format": {

@@ -51,9 +51,9 @@ def shape_input(site: Site, op: str, entries: int, folded: bool) -> Result | lis
 @block(
     sized=False,
     share=2,
-    first=("infer", "copy", "computed", "flatten"),
-    second=("copy", "computed", "literal-zero", None),
-    third=(None, "copy"),
+    first=("infer", "copy", "flatten", "computed"),
+    second=("copy", "infer", "infer", "computed", "rows-last", "rows-last", "literal-zero", None),
+    third=(None, None, None, "copy", "infer"),
 )
 def reshapes(site: Site, first: str, second: str | None, third: str | None) -> Result:
     """A chain of Reshapes, with each of the meanings that 0 and -1 have in a shape."""
@@ -73,8 +73,9 @@ def _reshaped(site: Site, y: str, rank: int, style: str) -> tuple[str, int]:
     # With allowzero a 0 means 0, which a computed shape holds when there are no rows.
     site.require_opset(14)
     rows = site.op("Unsqueeze", site.row_count(), site.constant([0]))
-    if style == "computed":
-        shape = site.op("Concat", rows, site.constant([2, 16]), axis=0)
+    if style in ("computed", "rows-last"):
+        parts = [rows, site.constant([2, 16])]
+        shape = site.op("Concat", *(parts if style == "computed" else parts[::-1]), axis=0)
         return site.op("Reshape", y, shape, allowzero=1), 3
     # The shape is all zeros for an empty input, and the input's own shape otherwise.
     factor = site.op("Min", rows, site.constant([1]))
