@@ -29,6 +29,15 @@ def pytest_configure(config: pytest.Config) -> None:
         activate(config)
 
 
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Away from the suite, name its tests from its own root, not by a chain of `../`."""
+    config = session.config
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and not config.invocation_params.dir.is_relative_to(config.rootpath):
+        reporter.startpath = config.rootpath
+        config.cwd_relative_nodeid = lambda nodeid: nodeid  # type: ignore[method-assign]
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     session = activate(metafunc.config)
     own = [Path(path) for path in session.settings.models]

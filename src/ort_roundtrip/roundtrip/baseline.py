@@ -26,9 +26,8 @@ def establish_baseline(trip: Trip) -> None:
     try:
         control = _run_source(trip, "off")
     except WorkerFault as fault:
-        if _NO_KERNEL in str(fault):
-            operator = str(fault).partition(_NO_KERNEL)[2].split()[0]
-            raise Unsupported(f"no kernel for {operator}") from None
+        if reason := missing_kernel(str(fault)):
+            raise Unsupported(reason) from None
         blame_model(trip, fault)
         raise
     _check_against_reference(trip, control)
@@ -42,6 +41,11 @@ def establish_baseline(trip: Trip) -> None:
         _expect(trip, baseline)
     if not trip.subject.is_generated:
         study(trip, control)
+
+
+def missing_kernel(message: str) -> str | None:
+    operator = message.partition(_NO_KERNEL)[2].split()
+    return f"no kernel for {operator[0]}" if operator else None
 
 
 def _expect(trip: Trip, runs: Runs) -> None:

@@ -12,18 +12,18 @@ from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.roundtrip.baseline import establish_baseline
 from ort_roundtrip.roundtrip.dumps import dump
-from ort_roundtrip.roundtrip.facts import facts_of
 from ort_roundtrip.roundtrip.moves import move
 from ort_roundtrip.roundtrip.reloads import reload
 from ort_roundtrip.roundtrip.rewrites import STAYS_DYNAMIC, rewrite
 from ort_roundtrip.roundtrip.saves import compile_model, externalize, ort_save
 from ort_roundtrip.roundtrip.subject import Sizes, Subject, subject_of
 from ort_roundtrip.roundtrip.trip import PRELUDE, Fault, Rig, Stage, Trip
+from ort_roundtrip.roundtrip.verdict import outcome_of
 from ort_roundtrip.runtime.releases import missing_features, newest_opset
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.storage.tensors import data_files
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.outcome import Finding, Outcome
+from ort_roundtrip.values.outcome import Outcome
 from ort_roundtrip.values.steps import (
     Compile,
     Dump,
@@ -191,13 +191,4 @@ def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:
 
 
 def _judged(trip: Trip, fault: Fault | WorkerFault) -> Attempt:
-    # The scratch folder's name differs from run to run, and would hide that two messages agree.
-    message = str(fault).replace(str(trip.root.parent), "<tmp>")
-    facts = facts_of(trip, message)
-    finding = Finding(trip.stage_name, fault.symptom, message, trip.steps_begun, facts)
-    runtime = trip.rig.runtime
-    entry = trip.rig.ledger.match(trip.case, finding, runtime.version, runtime.provider.name)
-    if entry and entry.is_limit:
-        return Attempt(Outcome(unsupported=entry.title), trip)
-    outcome = Outcome(replace(finding, known=entry.id if entry else None))
-    return Attempt(outcome, trip, fault.check if isinstance(fault, Fault) else "")
+    return Attempt(outcome_of(trip, fault), trip, fault.check if isinstance(fault, Fault) else "")
