@@ -163,6 +163,9 @@ def _travel(trip: Trip) -> None:
         raise Unsupported(f"the baseline runtime has a fault here ({fault.symptom})") from None
     rig.observe(trip)
     for step in trip.case.steps:
+        if trip.faults and isinstance(step, Externalize | FixShapes):
+            # ORT may put up with what it saved. Other tools need not, and would only echo it.
+            return
         trip.steps_begun += 1
         trip.stage_name, trip.lines, trip.written = step.tag, [], None
         read = (trip.dynamic if isinstance(step, FixShapes) else None) or trip.stage
