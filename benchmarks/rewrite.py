@@ -63,6 +63,7 @@ ir.save(model, sys.argv[2], external_data="model.onnx.data")
 
 class Run(NamedTuple):
     seconds: float
+    cpu_seconds: float
     megabytes: float
     code: int
 
@@ -87,7 +88,9 @@ def measure(command: list[str], out: Path) -> Run:
             os.fsync(stream.fileno())
     seconds = time.perf_counter() - started
     shutil.rmtree(out)
-    return Run(seconds, usage.ru_maxrss * 1024 / 1e6, process.returncode)
+    return Run(
+        seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, process.returncode
+    )
 
 
 def tools(model: Path, out: Path) -> dict[str, list[str]]:
@@ -101,15 +104,16 @@ def tools(model: Path, out: Path) -> dict[str, list[str]]:
     }
 
 
-def show(model: str, tool: str, runs: list[Run]) -> None:
+def show(label: str, runs: list[Run]) -> None:
     times = [run.seconds for run in runs]
     spread = f"{statistics.median(times):.1f} s ({min(times):.1f} to {max(times):.1f})"
     result = f"fails with exit code {runs[-1].code}" if runs[-1].code else "ok"
     peak = max(run.megabytes for run in runs)
-    print(f"| {model} | {tool} | {spread} | {peak:,.0f} MB | {result} |", flush=True)
+    cpu = statistics.median(run.cpu_seconds for run in runs)
+    print(f"| {label} | {spread} | {cpu:.1f} s | {peak:,.0f} MB | {result} |", flush=True)
 
 
-def race(label: str, commands: dict[str, list[str]], out: Path, rounds: int) -> None:
+def race(commands: dict[str, list[str]], out: Path, rounds: int) -> None:
     """In turns, so that the machine's other work slows all alike. A tool that fails is out."""
     runs: dict[str, list[Run]] = {tool: [] for tool in commands}
     for _ in range(rounds):
@@ -117,7 +121,7 @@ def race(label: str, commands: dict[str, list[str]], out: Path, rounds: int) -> 
             if not any(run.code for run in runs[tool]):
                 runs[tool].append(measure(command, out))
     for tool, made in runs.items():
-        show(label, tool, made)
+        show(tool, made)
 
 
 def main() -> None:
@@ -127,20 +131,22 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="also run `check` on the 3 GB model")
     arguments = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    print("| model | tool | median time (range) | peak memory | result |\n|---|---|---|---|---|")
+    print(
+        "| run | median time (range) | CPU time | peak memory | result |",
+        "|---" * 5 + "|",
+        sep="\n",
+    )
     with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
         os.environ["TMPDIR"], out = scratch, Path(scratch) / "out"
-        for count in (10_000, 30_000, 100_000):
-            model = build(Path(scratch) / str(count), 32, 2, count)
-            race(
-                f"{count:,} nodes", {"rewrite": tools(model, out)["rewrite"]}, out, arguments.rounds
-            )
+        graphs = {n: build(Path(scratch) / str(n), 32, 2, n) for n in (10_000, 100_000)}
+        commands = {f"{n:,} nodes, rewrite": tools(m, out)["rewrite"] for n, m in graphs.items()}
+        race(commands, out, arguments.rounds)
         for layers in (18, 180):
             model = build(Path(scratch) / str(layers), WIDTH, layers)
-            label = f"{layers * LAYER_BYTES / 1e9:.1f} GB"
-            race(label, tools(model, out), out, arguments.rounds)
+            size = f"{layers * LAYER_BYTES / 1e9:.1f} GB"
+            race({f"{size}, {t}": c for t, c in tools(model, out).items()}, out, arguments.rounds)
         if arguments.check:
-            race(label, {"check": [*COMMAND, "check", str(model), f"--ort-out={out}"]}, out, 1)
+            race({f"{size}, check": [*COMMAND, "check", str(model), f"--ort-out={out}"]}, out, 1)
 
 
 if __name__ == "__main__":

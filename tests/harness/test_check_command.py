@@ -14,6 +14,7 @@ MODELS = Path(__file__).parents[2] / "models"
 MLP, QUANTIZED = MODELS / "mlp.onnxtxt", MODELS / "quantized.onnxtxt"
 NOISY = """(float[n, 3] x) => (float[n, 3] steady, float[n, 3] noisy)
     {steady = Relu(x) noise = RandomNormalLike(x) noisy = Add(x, noise)}"""
+SLOW = "def on_run(session, outputs): sum(range(100_000))"
 IS_FIXED = "isinstance(session.get_inputs()[0].shape[0], int)"
 IS_OPTIMIZED = "int(session.get_session_options().graph_optimization_level)"
 
@@ -109,7 +110,7 @@ def test_a_runtime_that_is_random_by_itself_fails(check, plant):
 
 
 def test_an_upgrade_that_is_slower_fails(run, plant):
-    python = plant("def on_run(session, outputs): sum(range(100_000))")
+    python = plant(SLOW)
     runtimes = (f"--ort={python}", f"--ort-baseline={sys.executable}")
     run(
         "check",
@@ -150,15 +151,17 @@ def test_outputs_that_show_nothing_get_a_warning(check):
 
 
 @pytest.mark.parametrize(
-    ("when", "following"), [(IS_FIXED, "the round trip"), ("True", "the outputs")]
+    ("fault", "following"),
+    [(scaling(IS_FIXED, 1.01), "round trip"), (scaling("True", 1.01), "outputs"), (SLOW, "speed")],
+    ids=["round-trip", "outputs", "speed"],
 )
-def test_bisect_names_the_release(run, wheelhouse, monkeypatch, when, following):
+def test_bisect_names_the_release(run, wheelhouse, monkeypatch, fault, following):
     for name, value in wheelhouse.env.items():
         monkeypatch.setenv(name, value)
     wheelhouse.release("1.28.0")
     for version in ("1.29.0", "1.30.0"):
-        wheelhouse.release(version, scaling(when, 1.01))
+        wheelhouse.release(version, fault)
     output = run("bisect", MLP, "--good=1.28.0", "--bad=1.30.0", code=1)
-    assert f"Following {following}" in output
+    assert f"Following the {following}" in output
     assert output.endswith("first bad release: 1.29.0\n")
     assert report()["runtime"]["version"] == "1.29.0"

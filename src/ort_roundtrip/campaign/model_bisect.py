@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 
 from packaging.version import Version
 
@@ -50,11 +51,17 @@ class ModelBisection:
             return self._follow(whole, finding, good, bad)
         self._settings = replace(self._settings, baseline=self._settings.baseline or str(good))
         as_given = replace(whole, steps=whole.steps[:1])
-        if finding := self._finding(bad, as_given):
+        if finding := self._finding(bad, as_given, must_run=True):
             self._say(f"Following the outputs, which on {bad} are not {self._settings.baseline}'s.")
             return self._follow(as_given, finding, good, bad)
         self._say(f"The outputs of {good} and {bad} agree. Following the speed.")
-        change = bisect(announced(lambda v: self._speed(v, as_given), self._say), good, bad)
+        is_slower = cache(announced(lambda version: self._speed(version, as_given), self._say))
+        if not is_slower(bad):
+            raise InputError(
+                f"There is nothing to bisect: {bad} gives the outputs of {good}, and is not "
+                "clearly slower. Try other releases, a lower --rtol, or your own --inputs."
+            )
+        change = bisect(is_slower, good, bad)
         self._reports[change.bad].write(self._settings.out)
         return change
 
@@ -72,15 +79,18 @@ class ModelBisection:
                 campaign.count(case, attempted.outcome, "model")
                 yield campaign, attempted, log
 
-    def _finding(self, version: Version, case: Case) -> Finding | None:
+    def _finding(self, version: Version, case: Case, must_run: bool = False) -> Finding | None:
         try:
             with self._attempt(version, case) as (_, attempted, _):
-                return attempted.outcome.finding
+                outcome = attempted.outcome
         except InputError:
             # It runs on the good release. Against that, this failure is a finding.
-            if self._settings.baseline:
+            if must_run:
                 raise
             return None
+        if must_run and outcome.unsupported:
+            raise InputError(f"--bad={version} cannot run the model: {outcome.unsupported}.")
+        return outcome.finding
 
     def _follow(self, whole: Case, finding: Finding, good: Version, bad: Version) -> Change:
         # A fault in a later step must not keep a release from counting as good.
