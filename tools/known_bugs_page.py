@@ -37,7 +37,7 @@ def table(entries: list[Entry]) -> list[str]:
         number = entry.upstream.rpartition("/")[2]
         cells = [
             f"[{entry.id}](../fixtures/cases/{entry.id}.json)",
-            f"{entry.title[0].upper()}{entry.title[1:]}. {entry.notes}".strip().replace("|", "\\|"),
+            f"{entry.title}. {entry.notes}".strip().replace("|", "\\|"),
             ", ".join(entry.symptoms) + (" (unsteady)" if entry.is_unsteady else ""),
             release_range(entry),
             f"[{number}]({entry.upstream})" if entry.upstream else "",

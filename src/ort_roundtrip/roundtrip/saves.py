@@ -1,6 +1,6 @@
 """The steps that save a model: our writer or onnx's, a session, and ModelCompiler."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import onnx
 from onnx import TensorProto
@@ -16,7 +16,13 @@ from ort_roundtrip.roundtrip.sessions import (
 from ort_roundtrip.roundtrip.trip import Stage, Trip
 from ort_roundtrip.runtime.releases import SUBGRAPH_DATA, missing_features
 from ort_roundtrip.storage.audit import Problem, changed, misplaced
-from ort_roundtrip.storage.tensors import byte_size, data_files, is_external, prepacked_spans
+from ort_roundtrip.storage.tensors import (
+    byte_size,
+    data_files,
+    is_external,
+    prepacked_spans,
+    span_of,
+)
 from ort_roundtrip.storage.walk import Held, held_tensors
 from ort_roundtrip.storage.writer import belongs_outside, write_external
 from ort_roundtrip.values.steps import Compile, Externalize, OrtSave
@@ -63,7 +69,7 @@ def externalize(trip: Trip, layout: Externalize) -> Stage:
 
     reject(trip, stage, misplaced(stage.model, belongs))
     reject(trip, stage, changed(before.checksums, stage.checksums))
-    reject(trip, stage, _growth(trip, stage))
+    reject(trip, stage, _growth(trip, stage, total_size))
     return stage
 
 
@@ -155,7 +161,7 @@ def audit_saved(trip: Trip, stage: Stage, min_size: int | None, keeps_references
     # The optimizer may rewrite a weight under its old name.
     if trip.case.options.level == "off":
         reject(trip, stage, changed(trip.stage.checksums, stage.checksums, may_drop=True))
-        reject(trip, stage, _growth(trip, stage, data_only=True))
+        reject(trip, stage, _growth(trip, stage, _referenced_size))
 
 
 def _missing_prepacks(model: onnx.ModelProto) -> Iterator[Problem]:
@@ -177,15 +183,18 @@ def _missing_prepacks(model: onnx.ModelProto) -> Iterator[Problem]:
             yield Problem("unpacked", f"{held.name!r} was saved without its pre-pack", held.name)
 
 
-def _growth(trip: Trip, stage: Stage, data_only: bool = False) -> Iterator[Problem]:
+def _growth(trip: Trip, stage: Stage, size: Callable[[Stage], int]) -> Iterator[Problem]:
     """Saving twice in the same way must not take more room."""
     steps = trip.case.steps[: trip.steps_begun]
     # A third save may only be putting back what the second lost.
     if steps[-2:] != (steps[-1],) * 2 or steps[-3:] == (steps[-1],) * 3:
         return
-    first, second = (
-        total_size(each) - (each.path.stat().st_size if data_only else 0)
-        for each in (trip.stage, stage)
-    )
+    first, second = size(trip.stage), size(stage)
     if second > first:
         yield Problem("growth", f"a second save grew the files from {first} to {second} bytes")
+
+
+def _referenced_size(stage: Stage) -> int:
+    """ORT may reorder its tensors, which changes the padding. The audit bounds that."""
+    external = [held.tensor for held in held_tensors(stage.model) if is_external(held.tensor)]
+    return sum(span.length for t in external for span in (span_of(t), *prepacked_spans(t)))
