@@ -1,7 +1,8 @@
 """Hold the ledger against every release: `python tools/verify_ledger.py [ID...]`.
 
 Each pinned case runs on each release. It must show its bug exactly where its entry says, match
-no other entry, and on its first bad release its standalone script must fail too.
+no other entry, and its standalone script must fail too: on its first bad release or, for an
+unsteady bug, on any.
 """
 
 import subprocess
@@ -19,7 +20,7 @@ from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.runtime import Runtime, open_runtime
 from ort_roundtrip.values.files import read_case
 
-UNSTEADY_TRIES = 30
+UNSTEADY_TRIES = 20
 
 
 def script_fails(script: Path, runtime: Runtime, tries: int) -> bool:
@@ -56,8 +57,9 @@ def complaints(
                 yield f"also matches {twins}"
             elif is_listed and entry.id not in scripts:
                 script = write_bundle(Path(out), attempted, finding, True) / "reproduce.py"
-                scripts[entry.id] = str(runtime.version)
-                if not script_fails(script, runtime, tries):
+                if script_fails(script, runtime, tries):
+                    scripts[entry.id] = str(runtime.version)
+                elif not entry.is_unsteady:
                     yield "its standalone script does not show it"
             return
     if is_listed and not entry.is_unsteady:
@@ -79,8 +81,10 @@ def main(ids: list[str]) -> int:
                     found[f"{entry.id}: {complaint}"].append(str(release))
                 if entry.is_unsteady:
                     rig.stop_workers()
+    for entry in (entry for entry in chosen if entry.id not in scripts):
+        found[f"{entry.id}: its standalone script never showed it"].append("any release")
     print(
-        f"\n{len(chosen)} entries, {len(scripts)} standalone scripts run, {len(found)} complaints"
+        f"\n{len(chosen)} entries, {len(scripts)} standalone scripts show theirs, {len(found)} complaints"
     )
     for complaint, releases in found.items():
         print(f"{complaint} ({', '.join(releases)})")

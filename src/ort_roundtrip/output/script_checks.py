@@ -63,13 +63,16 @@ def check_layout(path: str, problem: str, name: str, before: str) -> None:
     if problem == "growth":
         assert size(path) <= size(before), f"the data grew from {size(before)} to {size(path)}"
     spans = []
-    for known_as, _, keys, file in places(path):
+    for known_as, tensor, keys, file in places(path):
         blobs = [(keys.get("offset", 0), keys.get("length", 0))] if keys else []
         for pack in (value for key, value in keys.items() if key.startswith("prepacked")):
             blobs += [blob.split(";")[:2] for blob in pack.split("|")[1:]]
         spans += [(file, int(start), int(start) + int(length)) for start, length in blobs]
         if known_as == name:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            bits = 4 if "int4" in dtype.name else 8 * dtype.itemsize
             is_wrong = {
+                "length": int(keys.get("length", 0)) != (int(np.prod(tensor.dims)) * bits + 7) // 8,
                 "inline": not keys,
                 "external": bool(keys),
                 "unpacked": "prepacked_0" not in keys,
