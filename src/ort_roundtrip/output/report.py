@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
-from ort_roundtrip.output.wording import nearby, plain
-from ort_roundtrip.search.causes import gist
+from ort_roundtrip.output.wording import headline, nearby, plain
 from ort_roundtrip.search.coverage import Coverage
 from ort_roundtrip.values.files import read_document, write_document
 from ort_roundtrip.values.outcome import Status
@@ -92,7 +91,9 @@ class Report:
         if self.tested_nothing:
             lines.append("FAILED: no round trip could run, so nothing was tested")
         for row in self.new_findings:
-            lines.append(_cut(f"NEW {row['symptom']} at {row['stage']}: {gist(row['message'])}"))
+            lines.append(
+                _cut(f"NEW {row['symptom']} at {row['stage']}: {headline(row['message'])}")
+            )
             if row["bundle"]:
                 times = "1 case" if row["count"] == 1 else f"{row['count']} cases"
                 doubt = "" if row["repeats"] else "; did not repeat in a fresh worker"

@@ -10,17 +10,26 @@ from pathlib import Path
 import onnx
 
 from ort_roundtrip.roundtrip.trip import Trip
+from ort_roundtrip.search.causes import gist
 from ort_roundtrip.storage.tensors import clear_data
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Finding
 
 _LONGEST_GRAPH = 4000
+_CPP_FUNCTION = re.compile(
+    r"/onnxruntime_src/\S*/(\S+:\d+) [^(]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^]]*\])?"
+)
 
 
 def plain(text: str) -> str:
     """Without the control characters by which a model's names could drive a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def headline(message: str) -> str:
+    """The innermost error, with only the file and line of the C++ function that raised it."""
+    return _CPP_FUNCTION.sub(r"\1", gist(message))
 
 
 def nearby(path: Path) -> str:
