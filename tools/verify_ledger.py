@@ -83,9 +83,7 @@ def main(ids: list[str]) -> int:
                     rig.stop_workers()
     for entry in (entry for entry in chosen if entry.id not in scripts):
         found[f"{entry.id}: its standalone script never showed it"].append("any release")
-    print(
-        f"\n{len(chosen)} entries, {len(scripts)} standalone scripts show theirs, {len(found)} complaints"
-    )
+    print(f"\n{len(chosen)} entries, {len(scripts)} shown by script, {len(found)} complaints")
     for complaint, releases in found.items():
         print(f"{complaint} ({', '.join(releases)})")
     return 1 if found else 0
