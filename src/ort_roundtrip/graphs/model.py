@@ -18,6 +18,7 @@ from ort_roundtrip.values.models import Recipe
 
 # Local functions came with IR version 8.
 _OLDEST_IR = 8
+_LARGEST_AS_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ def _generate_at(recipe: Recipe, seed: int, opset: int) -> Generated:
         x = (block.chained and previous and _as_input(previous, main)) or source
         built = build_within(Site(block, main, x.name, x.shape[0]), block.owners)
         results += built
-        previous = built[0]
+        # A weight that becomes rows would multiply the size of the next block's result.
+        has_many_rows = built[0].shape[:1] == (None,) and block.size > _LARGEST_AS_ROWS
+        previous = None if has_many_rows else built[0]
     results += draft.exposed
     imports = draft.opset_imports()
     model = helper.make_model(
