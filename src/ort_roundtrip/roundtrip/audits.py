@@ -10,7 +10,6 @@ from ort_roundtrip.roundtrip.sessions import session_script
 from ort_roundtrip.roundtrip.trip import Fault, Stage, Trip
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.storage.audit import Problem, audit
-from ort_roundtrip.storage.walk import held_tensors
 
 # After one of these the trip goes on, so that it cannot mask a wrong answer.
 _SURVIVABLE = ("repeated", "unaligned", "unreferenced", "inline", "unpacked", "growth", "invalid")
@@ -20,20 +19,9 @@ def require_sound(trip: Trip, stage: Stage, tolerate: tuple[str, ...] = ()) -> N
     """The stage must parse, and each reference must lead to bytes of its own."""
     try:
         problems = [p for p in audit(stage.model, stage.folder) if p.kind not in tolerate]
-        problems += _stray_addresses(stage.model)
     except InputError as error:
         problems = [Problem("unreadable", str(error))]
     reject(trip, stage, problems)
-
-
-def _stray_addresses(model: onnx.ModelProto) -> Iterator[Problem]:
-    """ORT follows an address even in a tensor that says it is inline."""
-    for name, tensor, _, _ in held_tensors(model):
-        for entry in tensor.external_data:
-            if "_MEM_ADDR_" in entry.value:
-                yield Problem(
-                    "address", f"{name!r} is saved as a memory address: {entry.value}", name
-                )
 
 
 def reject(trip: Trip, stage: Stage, problems: Iterable[Problem]) -> None:

@@ -46,6 +46,10 @@ def audit(model: onnx.ModelProto, folder: Path) -> list[Problem]:
             problems += _reference_problems(held)
             for span in (span_of(held.tensor), *prepacked_spans(held.tensor)):
                 files[span.location].append((span, held.name))
+        else:
+            # ORT follows an address even in a tensor that says it is inline.
+            values = (entry.value for entry in held.tensor.external_data)
+            problems += [_saved_address(held.name, value) for value in values if _is_address(value)]
     for location, spans in files.items():
         if not _is_address(location) and not leaves_folder(location):
             problems += _file_problems(folder, location, sorted(spans))
@@ -54,6 +58,10 @@ def audit(model: onnx.ModelProto, folder: Path) -> list[Problem]:
 
 def _is_address(location: str) -> bool:
     return "_MEM_ADDR_" in location
+
+
+def _saved_address(name: str, location: str) -> Problem:
+    return Problem("address", f"{name!r} is saved as a memory address: {location}", name)
 
 
 def leaves_folder(location: str) -> bool:
@@ -71,7 +79,7 @@ def _repeated_names(model: onnx.ModelProto) -> Iterator[Problem]:
 def _reference_problems(held: Held) -> Iterator[Problem]:
     name, span, size = held.name, span_of(held.tensor), byte_size(held.tensor)
     if _is_address(span.location):
-        yield Problem("address", f"{name!r} is saved as a memory address: {span.location}", name)
+        yield _saved_address(name, span.location)
         return
     if leaves_folder(span.location):
         yield Problem("outside", f"{name!r} points outside the folder: {span.location!r}", name)
