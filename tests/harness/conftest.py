@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from ort_roundtrip.cli import main
+
 # Python only prints an error in a .pth file, and a runtime that lost its fault would pass.
 _START_UP = """\
 import os, traceback
@@ -179,3 +181,19 @@ def shell(tmp_path):
 def module_shell(tmp_path_factory):
     """For a slow run that several tests of one file look at."""
     return Shell(tmp_path_factory.mktemp("shell"))
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a command in this process, assert its exit code, and return what it printed."""
+
+    def run(*words, code=0):
+        try:
+            ended = main([*map(str, words)])
+        except SystemExit as usage:
+            ended = usage.code
+        output = "".join(capsys.readouterr())
+        assert ended == code, output
+        return output
+
+    return run

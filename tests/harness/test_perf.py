@@ -1,14 +1,13 @@
 """`ort-roundtrip perf`: its flags, its figures, and the files that it must leave alone."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-
-from ort_roundtrip.cli import main
 
 SAVE = ("-u", "saved/model.onnx", "--opt_data", "model.data")
 # Logs what each session was made with.
@@ -55,17 +54,8 @@ def source(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def perf(capsys):
-    def run(*flags, code=0):
-        try:
-            got = main(["perf", "source/model.onnx", "--ort-out=out", *map(str, flags)])
-        except SystemExit as usage:
-            got = usage.code
-        printed = "".join(capsys.readouterr())
-        assert got == code, printed
-        return printed
-
-    return run
+def perf(command):
+    return partial(command, "perf", "source/model.onnx", "--ort-out=out")
 
 
 def keys_by_weight(path):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 
 from ort_roundtrip import Externalize, models
-from ort_roundtrip.cli import main
 from ort_roundtrip.graphs.model import generate
 from ort_roundtrip.storage.intake import examine
 from ort_roundtrip.storage.reader import read_model
@@ -34,19 +34,9 @@ posix_only = pytest.mark.skipif(os.name == "nt", reason="needs links and file mo
 
 
 @pytest.fixture
-def rewrite(tmp_path, monkeypatch, capsys):
+def rewrite(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-
-    def run(*words, code=0):
-        try:
-            ended = main(["rewrite", *map(str, words)])
-        except SystemExit as usage:
-            ended = usage.code
-        output = "".join(capsys.readouterr())
-        assert ended == code, output
-        return output
-
-    return run
+    return partial(command, "rewrite")
 
 
 def meaning(path):
