@@ -9,9 +9,11 @@ from ort_roundtrip.strategies import draw_for
 
 pytest_plugins = [
     "ort_roundtrip.plugin",
-    "ort_roundtrip.plugin.suite",
-    "ort_roundtrip.plugin.evidence",
-    "ort_roundtrip.plugin.large",
+    "ort_roundtrip.plugin.shipped.collection",
+    "ort_roundtrip.plugin.shipped.evidence",
+    "ort_roundtrip.plugin.shipped.large",
+    "ort_roundtrip.plugin.shipped.pinned",
+    "ort_roundtrip.plugin.shipped.searches",
 ]
 
 settings.register_profile(

@@ -9,6 +9,7 @@ from typing import Any
 
 GATE_SEED = 1
 DEFAULT_OUT = "ort-report"
+_MARGIN_PERCENT = 5.0
 
 
 def _seconds(text: str) -> float:
@@ -18,6 +19,16 @@ def _seconds(text: str) -> float:
     except ValueError:
         pass
     raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+
+
+def _percent(text: str) -> float:
+    try:
+        # 0.05 and 1.05 are likelier a share and a ratio, not meant as percentages.
+        if 2 <= (percent := float(text.removesuffix("%"))) < math.inf:
+            return percent
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a percentage of 2 or more, such as 10")
 
 
 def _seed(text: str) -> int:
@@ -68,6 +79,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "type": _seconds,
         "help": "when a step counts as hung (default: 20, or 600 for a model file)",
     },
+    "--ort-margin": {
+        "metavar": "PERCENT",
+        "type": _percent,
+        "help": f"how much slower a steady run may be (default: {_MARGIN_PERCENT:g})",
+    },
     "--ort-out": {
         "metavar": "DIR",
         "help": f"where the report and failure bundles go (default: under {DEFAULT_OUT})",
@@ -95,6 +111,9 @@ class Settings:
     explore: float | None = None
     ledger: str | None = None
     timeout: float | None = None
+    margin: float = _MARGIN_PERCENT
+    # Where the user will find the bundles, if they are written to `out` only to be sent on.
+    shown_out: Path | None = None
 
     @classmethod
     def from_arguments(cls, parsed: Namespace, default_out: Path = Path(DEFAULT_OUT)) -> "Settings":
@@ -109,4 +128,5 @@ class Settings:
             explore=given.get("ort_explore"),
             ledger=given.get("ort_ledger"),
             timeout=given.get("ort_timeout"),
+            margin=given.get("ort_margin") or _MARGIN_PERCENT,
         )

@@ -1,25 +1,39 @@
-"""Neither external weights nor fixed shapes make a model slower."""
+"""No step makes a model slower, and nor does the runtime under test.
+
+`timed_model` is each of several generated models, some drawn by the seed, and each --ort-model.
+"""
+
+from dataclasses import replace
 
 import pytest
 
-from ort_roundtrip import Block, FixShapes, Recipe, Reload
+from ort_roundtrip import FixShapes, OrtSave, Reload
 
 pytestmark = pytest.mark.parametrize("metric", ["load", "first-run", "run"])
 
-# Large enough that a run takes milliseconds.
-MODEL = Recipe(blocks=(Block("matmul", size=2**21), Block("gemm", size=2**20)))
-SIZES = (64,)
+SAVE = OrtSave(data_file="model.data")
 
 
-def test_external_weights(roundtrip, stopwatch, metric):
-    trip = roundtrip(MODEL).externalize().reload(Reload(sizes=(SIZES,)))
+def test_external_against_inline(roundtrip, stopwatch, timed_model, sizes, metric):
+    trip = roundtrip(timed_model).externalize().reload(Reload(sizes=(sizes,)))
     stopwatch.assert_no_slower(trip, metric)
 
 
-def test_fixed_shapes(roundtrip, stopwatch, metric):
-    stopwatch.assert_no_slower(roundtrip(MODEL).fix_shapes(FixShapes(sizes=SIZES)), metric)
-
-
-def test_own_model(roundtrip, stopwatch, own_model, metric):
-    trip = roundtrip(own_model).externalize().fix_shapes(FixShapes(sizes=(1, 16)))
+def test_fixed_against_dynamic(roundtrip, stopwatch, timed_model, sizes, metric):
+    trip = roundtrip(timed_model).externalize().fix_shapes(FixShapes(sizes=sizes))
     stopwatch.assert_no_slower(trip, metric)
+
+
+def test_saved_against_original(roundtrip, stopwatch, timed_model, sizes, metric):
+    trip = roundtrip(timed_model).save(SAVE).reload(Reload(sizes=(sizes,)))
+    stopwatch.assert_no_slower(trip, metric)
+
+
+def test_prepacked_against_not(roundtrip, stopwatch, timed_model, sizes, metric):
+    trip = roundtrip(timed_model).save(SAVE).save(replace(SAVE, prepacks=True))
+    stopwatch.assert_no_slower(trip.reload(Reload(sizes=(sizes,))), metric)
+
+
+@pytest.mark.needs_baseline
+def test_runtime_against_baseline(roundtrip, stopwatch, timed_model, sizes, metric):
+    stopwatch.assert_no_slower(roundtrip(timed_model).reload(Reload(sizes=(sizes,))), metric)

@@ -41,7 +41,7 @@ def test_keyword_selects_the_whole_suite_and_nothing_else(shell):
 )
 def test_slow_tests_run_only_if_named(shell, expression, names):
     (shell.folder / "test_marked.py").write_text(MARKED)
-    config = ("-c", CHECKOUT / "pyproject.toml", "-p", "ort_roundtrip.plugin.suite")
+    config = ("-c", CHECKOUT / "pyproject.toml", "-p", "ort_roundtrip.plugin.shipped.collection")
     ran = shell.pytest(*config, "--collect-only", "-q", "-m", expression, "test_marked.py")
     assert [test.rpartition("::")[2] for test in collected(ran)] == names
 

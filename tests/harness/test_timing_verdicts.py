@@ -4,15 +4,18 @@ import random
 
 import pytest
 
-from ort_roundtrip.timing import MARGIN, compare_samples
+from ort_roundtrip.timing import race as racing
+from ort_roundtrip.timing.rounds import METRICS
+from ort_roundtrip.timing.verdicts import compare_samples
 
-ROUNDS = 36
+ROUNDS, MARGIN = 36, 1.05
 
 
-def compared(ratios):
+def compared(ratios, comparisons=1):
     """The machine's own speed swings tenfold, which pairing must cancel."""
     baseline = [0.01 * (1 + index % 10) for index in range(len(ratios))]
-    return compare_samples(baseline, [b * r for b, r in zip(baseline, ratios, strict=True)])
+    candidate = [b * r for b, r in zip(baseline, ratios, strict=True)]
+    return compare_samples(baseline, candidate, MARGIN, comparisons)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +38,7 @@ def test_interval_that_straddles_the_margin_decides_nothing():
 
 
 def test_too_few_rounds_decide_nothing_however_they_agree():
-    assert compared([10] * 7).verdict == "inconclusive"
+    assert compared([10] * 5).verdict == "inconclusive"
 
 
 def test_a_few_stalls_raise_no_alarm():
@@ -46,11 +49,54 @@ def test_interval_seldom_misses_the_true_ratio_and_is_narrower_than_the_samples(
     rng, misses = random.Random(1), 0
     for _ in range(500):
         ratios = [rng.lognormvariate(0, 0.3) for _ in range(ROUNDS)]
-        comparison = compared(ratios)
+        comparison = compared(ratios, comparisons=10)
         assert min(ratios) < comparison.low <= comparison.ratio <= comparison.high < max(ratios)
         misses += not comparison.low <= 1 <= comparison.high
     assert misses <= 5
 
 
 def test_clock_too_coarse_to_tick_divides_by_nothing():
-    assert compare_samples([0.0] * ROUNDS, [0.0] * ROUNDS).ratio == 1
+    assert compare_samples([0.0] * ROUNDS, [0.0] * ROUNDS, MARGIN).ratio == 1
+
+
+def test_many_comparisons_ask_for_more_evidence():
+    ratios = [2] * 27 + [1] * 9
+    assert [compared(ratios, n).verdict for n in (1, 60)] == ["slower", "inconclusive"]
+
+
+@pytest.fixture
+def race(monkeypatch):
+    """Race on made-up times: `ratio(pair, metric)`. Return the verdicts and the pairs it took."""
+
+    def run(ratio, **terms):
+        pairs = []
+
+        def made_up_pair(contenders, tallies, timeout, seconds):
+            pairs.append(None)
+            for metric in METRICS:
+                tallies[0].seconds[metric] += [1] * 8
+                tallies[1].seconds[metric] += [ratio(len(pairs), metric)] * 8
+            for tally in tallies:
+                tally.peaks.append(1)
+
+        monkeypatch.setattr(racing, "race_one_pair", made_up_pair)
+        result = racing.race(None, None, racing.Terms(0.05, **terms), timeout=1)
+        return [each.verdict for each in result.metrics.values()], len(pairs)
+
+    return run
+
+
+def test_clear_answer_stops_the_race_early_and_an_unclear_one_at_its_limit(race):
+    assert race(lambda pair, metric: 1) == (["same"] * 3, 3)
+    assert race(lambda pair, metric: 1 + pair % 2) == (["inconclusive"] * 3, 8)
+
+
+def test_slower_stands_only_if_new_processes_show_it_too(race):
+    assert race(lambda pair, metric: 2) == (["slower"] * 3, 6)
+    assert race(lambda pair, metric: 2 if pair <= 3 else 1) == (["same"] * 3, 6)
+
+
+def test_work_that_a_step_moves_from_the_load_to_the_first_run_is_no_slowdown(race):
+    moved = {"load": 0.5, "first-run": 1.5, "run": 1}
+    assert race(lambda pair, metric: moved[metric], same_files=False)[0][1] == "same"
+    assert race(lambda pair, metric: moved[metric])[0][1] == "slower"

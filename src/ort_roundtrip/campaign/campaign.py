@@ -3,22 +3,21 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from ort_roundtrip.campaign.investigation import Investigator, Lead, finding_row
+from ort_roundtrip.campaign.filing import Filer, Origin, origin_of
+from ort_roundtrip.campaign.investigation import Investigator, Lead
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.ledger import open_ledger
+from ort_roundtrip.output.publish import publish_run
 from ort_roundtrip.output.report import Report
 from ort_roundtrip.roundtrip.runner import run_case
 from ort_roundtrip.roundtrip.trip import Rig
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.models import Recipe
 from ort_roundtrip.values.outcome import Outcome
-
-Origin = Literal["generated", "pinned", "model"]
 
 
 class Checked(NamedTuple):
@@ -32,7 +31,8 @@ class Campaign:
         self.settings, self.rig = settings, rig
         baseline = None if rig.baseline is rig.runtime else rig.baseline.to_json()
         self.report = Report(settings.seed, rig.runtime.to_json(), baseline)
-        self.investigator = Investigator(settings, rig, self.report)
+        self.filer = Filer(settings, self.report)
+        self.investigator = Investigator(rig, self.filer)
 
     def header(self) -> list[str]:
         lines = [f"runtime: {self.rig.runtime}, seed {self.settings.seed}"]
@@ -42,7 +42,7 @@ class Campaign:
 
     def check(self, case: Case, origin: Origin | None = None) -> Checked:
         """Run and count a case. A new finding is shrunk, confirmed and bundled."""
-        origin = origin or ("generated" if isinstance(case.model, Recipe) else "model")
+        origin = origin or origin_of(case)
         started = time.monotonic()
         outcome = run_case(case, self.rig)
         self.count(case, outcome, origin)
@@ -63,8 +63,11 @@ class Campaign:
             # A step that never began has not been tested.
             begun = outcome.finding.steps_begun if outcome.finding else None
             report.coverage.add(features_of(case, begun))
-        if outcome.finding and outcome.finding.known:
-            report.add_finding(finding_row(outcome.finding, origin, outcome.finding.known))
+        if outcome.finding and (entry := self.rig.ledger.get(outcome.finding.known)):
+            self.filer.count(outcome.finding, origin, entry.id)["title"] = entry.title
+
+    def publish(self) -> None:
+        publish_run(self.report, self.settings.out)
 
 
 @contextmanager

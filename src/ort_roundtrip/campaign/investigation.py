@@ -1,19 +1,16 @@
 """From a failing case to a finding that is grouped, shrunk, confirmed and bundled."""
 
 import hashlib
-import textwrap
 from dataclasses import dataclass, replace
 
+from ort_roundtrip.campaign.filing import Filer
 from ort_roundtrip.graphs.features import features_of
-from ort_roundtrip.output.bundle import write_bundle
-from ort_roundtrip.output.report import Report, Row
-from ort_roundtrip.output.wording import case_text, command_line, finding_text, nearby
+from ort_roundtrip.output.report import Row
 from ort_roundtrip.roundtrip.explain import explain
 from ort_roundtrip.roundtrip.runner import attempt, run_case
 from ort_roundtrip.roundtrip.trip import Rig
 from ort_roundtrip.search.causes import cause, signature
 from ort_roundtrip.search.shrink import shrink
-from ort_roundtrip.settings import Settings
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Recipe
 from ort_roundtrip.values.outcome import Finding, Outcome
@@ -34,23 +31,9 @@ class Lead:
     text: str
 
 
-def finding_row(finding: Finding, origin: str, cause_id: str) -> Row:
-    return {
-        "stage": finding.stage,
-        "symptom": finding.symptom,
-        "message": finding.message,
-        "origin": origin,
-        "known": finding.known,
-        "bundle": None,
-        "repeats": None,
-        "cause": cause_id,
-        "count": 1,
-    }
-
-
 class Investigator:
-    def __init__(self, settings: Settings, rig: Rig, report: Report) -> None:
-        self._settings, self._rig, self._report = settings, rig, report
+    def __init__(self, rig: Rig, filer: Filer) -> None:
+        self._rig, self._filer = rig, filer
         self.leads: list[Lead] = []
 
     def investigate(
@@ -86,17 +69,13 @@ class Investigator:
                 if repeats or candidate == case:
                     seen = again.outcome.finding if repeats and again.outcome.finding else finding
                     identity = repr((origin, cause(candidate, seen))).encode()
-                    row = finding_row(seen, origin, hashlib.sha256(identity).hexdigest()[:8])
-                    row = self._report.add_finding(row)
+                    row = self._filer.count(seen, origin, hashlib.sha256(identity).hexdigest()[:8])
                     if row["bundle"] is None:
-                        bundle = write_bundle(self._settings.out, again, seen, repeats)
-                        row["bundle"] = bundle.relative_to(self._settings.out).as_posix()
-                        row["repeats"] = repeats
-                        if repeats and (clues := explain(again.trip, seen)):
-                            row["explanation"] = clues
+                        clues = explain(again.trip, seen) if repeats else ()
+                        self._filer.bundle(row, again, seen, repeats, clues)
                     break
         trigger = frozenset(features_of(candidate, seen.steps_begun, without_defaults=True))
-        return Lead(signature(seen), trigger, row, self._text(candidate, seen, row))
+        return Lead(signature(seen), trigger, row, self._filer.story(candidate, seen, row))
 
     def _shrunk(self, case: Case, finding: Finding, seconds: float | None) -> Case:
         rig, most = self._rig, _SHRINK_SECONDS
@@ -104,29 +83,6 @@ class Investigator:
             rig, most = replace(rig, timeout=_SHRINK_TIMEOUT), 3 * most
         limit = most if seconds is None else min(most, seconds)
         return shrink(case, lambda other: _shows(run_case(other, rig), finding), limit)
-
-    def _text(self, case: Case, finding: Finding, row: Row) -> str:
-        settings = self._settings
-        bundle = nearby(settings.out / row["bundle"])
-        runtimes = {"--ort": settings.runtime, "--ort-baseline": settings.baseline}
-        flags = [f"{flag}={spec}" for flag, spec in runtimes.items() if spec]
-        confirmation = (
-            "It repeats in a fresh worker."
-            if row["repeats"]
-            else "It did NOT repeat in a fresh worker: an earlier case may have set it up."
-        )
-        return "\n".join(
-            [
-                finding_text(case, finding),
-                *row.get("explanation", ()),
-                "",
-                "Smallest case:",
-                textwrap.indent(case_text(case), "    "),
-                "",
-                f"{confirmation} Its bundle has a standalone script and a draft bug report:",
-                f"    {command_line('ort-roundtrip', 'replay', bundle, *flags)}",
-            ]
-        )
 
 
 def _shows(outcome: Outcome, finding: Finding) -> bool:

@@ -8,20 +8,21 @@ from functools import cache
 from packaging.version import Version
 
 from ort_roundtrip.campaign.campaign import Campaign, open_campaign
-from ort_roundtrip.campaign.investigation import finding_row
-from ort_roundtrip.campaign.model_check import race_runtimes
+from ort_roundtrip.campaign.model_check import RUNTIME_FACTOR, STEP_SECONDS
 from ort_roundtrip.campaign.model_route import AS_GIVEN, Logbook, attempt_model, leg_name
-from ort_roundtrip.campaign.timings import record
+from ort_roundtrip.campaign.timings import record, terms_for, timing_row
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.output.bisect import Change, Verdict, announced, bisect, require_range
-from ort_roundtrip.output.bundle import write_bundle
+from ort_roundtrip.output.publish import publish_run
 from ort_roundtrip.output.report import Report
 from ort_roundtrip.output.wording import finding_text, nearby
 from ort_roundtrip.roundtrip.explain import compare_releases, explain
 from ort_roundtrip.roundtrip.runner import Attempt, attempt
+from ort_roundtrip.roundtrip.timed import race_trip
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.search.causes import signature
 from ort_roundtrip.settings import Settings
+from ort_roundtrip.timing.rounds import METRICS
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.outcome import Finding
@@ -62,7 +63,7 @@ class ModelBisection:
                 "clearly slower. Try other releases, a lower --rtol, or your own --inputs."
             )
         change = bisect(is_slower, good, bad)
-        self._reports[change.bad].write(self._settings.out)
+        publish_run(self._reports[change.bad], self._settings.out)
         return change
 
     @contextmanager
@@ -111,29 +112,22 @@ class ModelBisection:
         return change
 
     def _explain(self, change: Change, case: Case) -> None:
-        out = self._settings.out
         with self._attempt(change.bad, case) as (campaign, attempted, _):
             trip, finding = attempted.trip, attempted.outcome.finding
             if finding:
-                bundle = write_bundle(out, attempted, finding, repeats=True)
                 clues = explain(trip, finding)
                 if clues and campaign.rig.baseline is campaign.rig.runtime:
                     with open_runtime(str(change.good), self._settings.provider) as other:
                         clues += compare_releases(trip, other)
                 if entry := campaign.rig.ledger.get(finding.known):
                     clues.append(f"This is the known bug {entry.id}: {entry.title}.")
-                row = campaign.report.add_finding(
-                    finding_row(finding, "model", finding.known or "bisected")
-                )
-                row |= {
-                    "bundle": bundle.relative_to(out).as_posix(),
-                    "repeats": True,
-                    "explanation": clues,
-                }
+                row = campaign.filer.count(finding, "model", finding.known or "bisected")
+                campaign.filer.bundle(row, attempted, finding, clues=clues)
+                bundle = self._settings.out / row["bundle"]
                 heading = f"\nOn {change.bad}, {leg_name(case, finding.steps_begun)}:"
                 lines = [heading, finding_text(case, finding), *clues, f"bundle: {nearby(bundle)}"]
                 self._say("\n".join(lines))
-            campaign.report.write(out)
+            campaign.publish()
 
     def _speed(self, version: Version, case: Case) -> Verdict:
         if str(version) == self._settings.baseline:
@@ -141,10 +135,10 @@ class ModelBisection:
         with self._attempt(version, case) as (campaign, attempted, log):
             if not log.is_complete:
                 return Verdict(None, "it does not give the same outputs")
-            compared = race_runtimes(attempted.trip)
-            for metric, each in compared.items():
-                record(campaign, case, AS_GIVEN, "runtime", metric, each)
-        verdicts = {each.verdict for each in compared.values()}
-        figures = ", ".join(f"{metric} {each.ratio:.2f}x" for metric, each in compared.items())
-        is_unsure = "inconclusive" in verdicts and "slower" not in verdicts
-        return Verdict(None if is_unsure else "slower" in verdicts, figures)
+            terms = terms_for(campaign, len(METRICS), STEP_SECONDS * RUNTIME_FACTOR)
+            result = race_trip(attempted.trip, "runtime", terms)
+            for metric in METRICS:
+                record(campaign, attempted.trip, timing_row(AS_GIVEN, "runtime", metric, result))
+        figures = ", ".join(f"{name} {each.ratio:.2f}x" for name, each in result.metrics.items())
+        is_slower = bool(result.having("slower"))
+        return Verdict(is_slower or (None if result.having("inconclusive") else False), figures)

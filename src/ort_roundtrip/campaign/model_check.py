@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from ort_roundtrip.campaign.campaign import Campaign
+from ort_roundtrip.campaign.investigation import Lead
 from ort_roundtrip.campaign.model_route import (
     AS_GIVEN,
     LEG_NAMES,
@@ -15,21 +16,22 @@ from ort_roundtrip.campaign.model_route import (
     attempt_model,
     leg_name,
 )
-from ort_roundtrip.campaign.timings import record
+from ort_roundtrip.campaign.timings import record, terms_for, timing_row
 from ort_roundtrip.compare import arrays
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.noise import silence
 from ort_roundtrip.output.stages import keep_stages
 from ort_roundtrip.output.wording import finding_text
 from ort_roundtrip.roundtrip.runner import Attempt
-from ort_roundtrip.roundtrip.timed import contender
+from ort_roundtrip.roundtrip.timed import Against, race_stages, race_trip
 from ort_roundtrip.roundtrip.tolerance import own_tolerance
 from ort_roundtrip.roundtrip.trip import Trip
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.shapes.dimensions import listed
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.writer import copy_data_files
-from ort_roundtrip.timing import Comparison, race
+from ort_roundtrip.timing.race import Result
+from ort_roundtrip.timing.rounds import METRICS
 from ort_roundtrip.values.case import Options
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.steps import OrtSave
@@ -38,7 +40,7 @@ Say = Callable[[str], None]
 
 STEP_SECONDS = 20
 # One runtime against another is the timing that can fail a check, so it gets so much longer.
-_RUNTIME_FACTOR = 15
+RUNTIME_FACTOR = 15
 _MOST_OUTPUTS_SHOWN = 4
 # A wider tolerance could hide a damaged weight.
 _WIDEST_TELLING = 1e-2
@@ -117,7 +119,7 @@ def _conclude(campaign: Campaign, attempted: Attempt, log: Logbook, say: Say) ->
     campaign.report.warn(*attempted.trip.warnings)
     name, finding = leg_name(case, attempted.trip.steps_begun), outcome.finding
     if outcome.unsupported and not log.legs:
-        campaign.report.write(campaign.settings.out)
+        campaign.publish()
         raise InputError(
             f"{campaign.rig.runtime} cannot run this model: {outcome.unsupported}. "
             "Choose a runtime that can with --ort."
@@ -135,31 +137,28 @@ def _conclude(campaign: Campaign, attempted: Attempt, log: Logbook, say: Say) ->
     return False
 
 
-def race_runtimes(trip: Trip, seconds: float = STEP_SECONDS) -> dict[str, Comparison]:
-    """On the model as given, because one runtime need not load what another has saved."""
-    old, new = (contender(trip, trip.source, on) for on in (trip.rig.baseline, trip.rig.runtime))
-    return race(old, new, trip.rig.timeout_for(trip.subject), seconds * _RUNTIME_FACTOR)
-
-
 def _time(campaign: Campaign, trip: Trip, legs: Sequence[Leg], say: Say, seconds: float) -> bool:
-    rig, failures = campaign.rig, []
+    rig = campaign.rig
+    failures: list[Lead | None] = []
+    has_baseline = rig.baseline is not rig.runtime
+    terms = terms_for(campaign, len(METRICS) * max(len(legs[1:]) + has_baseline, 1), seconds)
 
-    def note(name: str, against: str, compared: dict[str, Comparison]) -> None:
-        figures = (f"{metric} {c.ratio:.2f}x {c.verdict}" for metric, c in compared.items())
+    def note(name: str, against: Against, result: Result) -> None:
+        rows = [timing_row(name, against, metric, result) for metric in METRICS]
+        figures = ", ".join(f"{r['metric']} {r['ratio']:.2f}x {r['verdict']}" for r in rows)
+        memory = f"peak memory {result.candidate_peak / result.baseline_peak:.2f}x"
         basis = "the step before" if against == "step" else "the baseline runtime"
-        rounds = len(compared["run"].baseline_seconds)
-        say(f"time {name}, against {basis}: {', '.join(figures)} ({rounds} rounds)")
-        for metric, each in compared.items():
-            failures.append(record(campaign, trip.case, name, against, metric, each))
+        say(f"time {name}, against {basis}: {figures}; {memory} ({rows[0]['rounds']} rounds)")
+        failures.extend(record(campaign, trip, row) for row in rows)
 
     # The timings start workers of their own, and a large model may not fit in memory thrice.
     rig.stop_workers()
     try:
         for before, after in pairwise(legs):
-            old, new = (contender(trip, leg.stage, rig.runtime) for leg in (before, after))
-            note(after.name, "step", race(old, new, rig.timeout_for(trip.subject), seconds))
-        if rig.baseline is not rig.runtime:
-            note(AS_GIVEN, "runtime", race_runtimes(trip, seconds))
+            note(after.name, "step", race_stages(trip, before.stage, after.stage, terms))
+        if has_baseline:
+            longer = replace(terms, seconds=seconds * RUNTIME_FACTOR)
+            note(AS_GIVEN, "runtime", race_trip(trip, "runtime", longer))
     except WorkerFault as fault:
         raise InputError(
             f"The timings, which hold two sessions at once, broke off: {fault}\n"

@@ -1,41 +1,69 @@
-"""Time a case, and put the verdicts in the report."""
+"""Put a race's verdicts in the report, and make a finding of a `slower`."""
+
+import hashlib
+import math
+from statistics import median
 
 from ort_roundtrip.campaign.campaign import Campaign
-from ort_roundtrip.campaign.investigation import finding_row
-from ort_roundtrip.roundtrip.runner import attempt
-from ort_roundtrip.roundtrip.timed import time_trip
-from ort_roundtrip.timing import Comparison
-from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.models import Recipe
-from ort_roundtrip.values.outcome import Finding
-
-_AGAINST = {"step": "the model before", "runtime": "the baseline runtime"}
-
-
-def measure(campaign: Campaign, case: Case) -> dict[str, dict[str, Comparison]]:
-    """By what it is compared against, then by metric. Empty if the round trip does not pass."""
-    with attempt(case, campaign.rig) as attempted:
-        return time_trip(attempted.trip) if attempted.outcome.status == "passed" else {}
+from ort_roundtrip.campaign.filing import origin_of
+from ort_roundtrip.campaign.investigation import Lead
+from ort_roundtrip.output.report import Row
+from ort_roundtrip.output.wording import timing_text
+from ort_roundtrip.roundtrip.runner import Attempt
+from ort_roundtrip.roundtrip.timed import Against, last_change, timing_check
+from ort_roundtrip.roundtrip.trip import Trip
+from ort_roundtrip.search.causes import signature
+from ort_roundtrip.timing.race import Result, Terms
+from ort_roundtrip.values.outcome import Finding, Outcome
 
 
-def record(
-    campaign: Campaign, case: Case, name: str, against: str, metric: str, compared: Comparison
-) -> str | None:
-    """Report one comparison. If it fails the run, return why."""
-    figures = {key: round(getattr(compared, key), 3) for key in ("ratio", "low", "high")}
-    labels = {"name": name, "against": against, "metric": metric}
-    campaign.report.timings.append(labels | figures | {"verdict": compared.verdict})
-    if compared.verdict != "slower":
+def terms_for(campaign: Campaign, comparisons: int, seconds: float = math.inf) -> Terms:
+    return Terms(campaign.settings.margin / 100, comparisons, seconds)
+
+
+def timing_row(name: str, against: Against, metric: str, result: Result) -> Row:
+    compared = result.metrics[metric]
+    return {
+        "name": name,
+        "against": against,
+        "metric": metric,
+        **{key: round(getattr(compared, key), 3) for key in ("ratio", "low", "high", "margin")},
+        "verdict": compared.verdict,
+        "rounds": len(compared.candidate_seconds),
+        "seconds": round(median(compared.candidate_seconds), 7),
+        "baseline_seconds": round(median(compared.baseline_seconds), 7),
+        "peak_bytes": result.candidate_peak,
+        "baseline_peak_bytes": result.baseline_peak,
+    }
+
+
+def slowdown(row: Row, trip: Trip) -> Finding:
+    facts = (f"against={row['against']}", f"metric={row['metric']}")
+    return Finding("timing", "slower", timing_text(row), len(trip.case.steps), facts)
+
+
+def what_was_timed(finding: Finding) -> tuple[Against, str]:
+    """What a slowdown was against, and its metric."""
+    facts = dict(fact.split("=") for fact in finding.facts)
+    return "step" if facts["against"] == "step" else "runtime", facts["metric"]
+
+
+def record(campaign: Campaign, trip: Trip, row: Row) -> Lead | None:
+    """Report one comparison. If it fails the run, return the finding."""
+    campaign.report.timings.append(row)
+    if row["verdict"] != "slower":
         return None
-    message = (
-        f"{name}: {metric} takes {compared.ratio:.2f} times as long as on {_AGAINST[against]} "
-        f"({compared.low:.2f} to {compared.high:.2f})"
-    )
-    is_generated = isinstance(case.model, Recipe)
+    finding, origin = slowdown(row, trip), origin_of(trip.case)
     # On a real model, fixed shapes or mapped weights can honestly be slower.
-    if against == "step" and not is_generated:
-        campaign.report.warn(message)
+    if row["against"] == "step" and origin == "model":
+        campaign.report.warn(finding.message)
         return None
-    finding, origin = Finding("timing", "slower", message), "generated" if is_generated else "model"
-    campaign.report.add_finding(finding_row(finding, origin, f"{name} {against} {metric}"))
-    return message
+    culprit = last_change(trip.case) if row["against"] == "step" else None
+    model = trip.case.model if origin == "model" else None
+    identity = repr((finding.facts, culprit and culprit.tag, model)).encode()
+    filed = campaign.filer.count(finding, origin, hashlib.sha256(identity).hexdigest()[:8])
+    if filed["bundle"] is None:
+        check = timing_check(trip, row["against"], row["metric"], row["margin"])
+        campaign.filer.bundle(filed, Attempt(Outcome(finding), trip, check), finding)
+    story = campaign.filer.story(trip.case, finding, filed)
+    return Lead(signature(finding), frozenset(), filed, story)

@@ -9,10 +9,11 @@ from pathlib import Path
 import onnx
 
 from ort_roundtrip.campaign.campaign import require_folder
-from ort_roundtrip.campaign.investigation import finding_row
-from ort_roundtrip.cli.common import say, settings_of, size_text
+from ort_roundtrip.campaign.filing import Filer
+from ort_roundtrip.cli.common import say, settings_of
+from ort_roundtrip.output.publish import publish_run
 from ort_roundtrip.output.report import Report
-from ort_roundtrip.output.wording import nearby
+from ort_roundtrip.output.wording import nearby, size_text
 from ort_roundtrip.settings import add_options
 from ort_roundtrip.storage.audit import Problem, leaves_folder
 from ort_roundtrip.storage.intake import examine
@@ -42,13 +43,12 @@ def main(arguments: Namespace) -> int:
     wrong = [problem for problem in problems if not problem.is_waste]
     report = Report(settings.seed, _NO_RUNTIME)
     report.cases["failed" if wrong else "passed"] += 1
-    report.findings = [
-        finding_row(Finding("audit", "bad-layout", problem.message), "model", f"{problem.kind}-{n}")
-        for n, problem in enumerate(wrong)
-    ]
+    for number, problem in enumerate(wrong):
+        finding = Finding("audit", "bad-layout", problem.message)
+        Filer(settings, report).count(finding, "model", f"{problem.kind}-{number}")
     report.warn(*(problem.message for problem in problems if problem.is_waste))
     require_folder(settings)
-    report.write(settings.out)
+    publish_run(report, settings.out)
     counts = f"errors: {len(wrong)}, warnings: {len(problems) - len(wrong)}"
     say(f"report: {nearby(settings.out / 'report.json')}")
     say(f"{'FAILED' if wrong else 'sound'}: {path} ({counts})")

@@ -9,11 +9,13 @@ from packaging.version import Version
 from ort_roundtrip.campaign.campaign import open_campaign
 from ort_roundtrip.campaign.model_bisect import ModelBisection
 from ort_roundtrip.campaign.replay import replay
+from ort_roundtrip.campaign.timings import what_was_timed
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options, model_file_of
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.output.bisect import Change, Verdict, announced, bisect, release_number
 from ort_roundtrip.output.bundle import Bundle, read_bundle
+from ort_roundtrip.output.publish import publish_run
 from ort_roundtrip.output.report import Report
 from ort_roundtrip.settings import Settings, add_options
 from ort_roundtrip.values.models import ModelFile
@@ -28,7 +30,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--bad", required=True, metavar="V", help="a release with it; before --good to find a fix"
     )
     add_model_options(parser)
-    add_options(parser.add_argument, ("--ort-baseline", "--ort-seed", "--ort-timeout", "--ort-out"))
+    used = ("--ort-baseline", "--ort-seed", "--ort-timeout", "--ort-margin", "--ort-out")
+    add_options(parser.add_argument, used)
 
 
 def main(arguments: Namespace) -> int:
@@ -49,6 +52,8 @@ def main(arguments: Namespace) -> int:
 
 def _bisect_bundle(bundle: Bundle, settings: Settings, good: Version, bad: Version) -> Change:
     reports: dict[Version, Report] = {}
+    if bundle.finding.symptom == "slower" and what_was_timed(bundle.finding)[0] == "runtime":
+        settings = replace(settings, baseline=settings.baseline or str(good))
 
     def probe(version: Version) -> Verdict:
         chosen = replace(settings, runtime=str(version), ledger="off", seed=bundle.case.seed)
@@ -57,5 +62,5 @@ def _bisect_bundle(bundle: Bundle, settings: Settings, good: Version, bad: Versi
             return Verdict.of(replay(campaign, bundle, keep=False), bundle.finding)
 
     change = bisect(announced(probe, say), good, bad)
-    reports[change.bad].write(settings.out)
+    publish_run(reports[change.bad], settings.out)
     return change

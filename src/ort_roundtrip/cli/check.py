@@ -33,7 +33,7 @@ def main(arguments: Namespace) -> int:
         has_passed = check_model(
             campaign, given, say, arguments.timing_seconds, keep=arguments.keep_stages
         )
-        campaign.report.write(settings.out)
+        campaign.publish()
     say(*campaign.report.summary(settings.out))
     say(f"{'passed' if has_passed else 'FAILED'}: {given.path} on {campaign.rig.runtime}")
     return 0 if has_passed else 1

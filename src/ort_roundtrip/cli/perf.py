@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ort_roundtrip.campaign.campaign import Campaign, open_campaign
 from ort_roundtrip.campaign.delivery import deliver, require_safe
-from ort_roundtrip.campaign.investigation import finding_row
 from ort_roundtrip.campaign.model_route import Logbook
 from ort_roundtrip.cli import perf_flags
 from ort_roundtrip.cli.common import say, settings_of
@@ -57,7 +56,7 @@ def main(arguments: Namespace) -> int:
         say(*campaign.header())
         _warn(campaign, idle)
         has_passed = _verify_and_time(campaign, case, arguments)
-        campaign.report.write(settings.out)
+        campaign.publish()
     if arguments.u and not has_passed:
         say(f"Nothing was written to {arguments.u}.")
     say(f"report: {nearby(settings.out / 'report.json')}")
@@ -115,7 +114,7 @@ def _time(campaign: Campaign, trip: Trip, saved: Stage | None, loop: Loop | None
             say("", *comparison_text(**figures))
     except WorkerFault as fault:
         finding = Finding("timing", fault.symptom, str(fault))
-        campaign.report.add_finding(finding_row(finding, "model", "timing"))
+        campaign.filer.count(finding, "model", "timing")
         say(f"{fault.symptom} while timing: {fault}")
         return False
     content = {when: figures_json(each) for when, each in figures.items()}

@@ -30,7 +30,7 @@ def main(arguments: Namespace) -> int:
     with open_campaign(settings) as campaign:
         say(*campaign.header(), case_text(bundle.case), "")
         outcome = replay(campaign, bundle)
-        campaign.report.write(settings.out)
+        campaign.publish()
         runtime = campaign.rig.runtime
     if outcome.unsupported:
         raise InputError(f"{runtime} cannot run this case: {outcome.unsupported}.")

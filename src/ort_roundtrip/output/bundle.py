@@ -42,11 +42,13 @@ class Bundle:
 def write_bundle(out: Path, attempt: Attempt, finding: Finding, repeats: bool) -> Path:
     trip = attempt.trip
     identity = f"{trip.case!r} {trip.rig.runtime} {finding.stage} {finding.symptom}"
+    if finding.symptom == "slower":
+        identity += repr(finding.facts)
     target = out / "bundles" / hashlib.sha256(identity.encode()).hexdigest()[:8]
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
         folder = Path(scratch) / "bundle"
-        _store_files(trip, folder)
+        _store_files(trip, folder, _folders_needed(trip, finding))
         has_raw_outputs = any(
             output.type.tensor_type.elem_type in _RAW_TYPES
             for output in trip.subject.model.graph.output
@@ -56,14 +58,18 @@ def write_bundle(out: Path, attempt: Attempt, finding: Finding, repeats: bool) -
         write_text(folder / "report.md", draft_report(trip, finding, script, repeats))
         write_case(folder / "case.json", trip.case)
         write_document(folder / "bundle.json", BUNDLE_FORMAT, _manifest(trip, finding, repeats))
-        shutil.rmtree(target, ignore_errors=True)
-        try:
-            folder.rename(target)
-        except OSError:
-            # A parallel worker may have just stored the same finding.
-            if not target.is_dir():
-                raise
+        put_in_place(folder, target)
     return target
+
+
+def put_in_place(finished: Path, target: Path) -> None:
+    shutil.rmtree(target, ignore_errors=True)
+    try:
+        finished.rename(target)
+    except OSError:
+        # A parallel run may have just stored the same finding.
+        if not target.is_dir():
+            raise
 
 
 def _manifest(trip: Trip, finding: Finding, repeats: bool) -> dict[str, Any]:
@@ -80,13 +86,22 @@ def _manifest(trip: Trip, finding: Finding, repeats: bool) -> dict[str, Any]:
     }
 
 
-def _store_files(trip: Trip, folder: Path) -> None:
+def _folders_needed(trip: Trip, finding: Finding) -> set[Path]:
+    """By the script, besides the source."""
+    if finding.symptom != "slower":
+        return set(filter(None, [trip.script_start()]))
+    timed = [trip.previous, trip.stage] if "against=step" in finding.facts else []
+    paths = [stage.path for stage in timed if stage.path != trip.source.path]
+    return {trip.root / path.relative_to(trip.root).parts[0] for path in paths}
+
+
+def _store_files(trip: Trip, folder: Path, others: set[Path]) -> None:
     source = folder / "files" / _SOURCE
     source.parent.mkdir(parents=True)
     shutil.copyfile(trip.source.path, source)
     copy_data_files(trip.subject.model, trip.source.folder, source.parent)
-    if start := trip.script_start():
-        shutil.copytree(start, folder / "files" / start.name)
+    for other in others:
+        shutil.copytree(other, folder / "files" / other.name)
     for index, (sizes, feed) in enumerate(trip.feeds.items()):
         _save_arrays(folder / f"inputs-{index}.npz", feed)
         if sizes in trip.expected and not trip.expected_lines:

@@ -61,6 +61,9 @@ def standalone_script(
         functions.append(inspect.getsource(script_checks.tensors_in))
         functions.append(inspect.getsource(script_checks.check_layout))
     steps = [*trip.script_so_far(), check]
+    if finding.symptom == "slower":
+        functions.append(inspect.getsource(script_checks.check_speed))
+        steps = [check]
     if finding.symptom == "hang":
         steps.insert(0, "import faulthandler\nfaulthandler.dump_traceback_later(60, exit=True)")
     paragraphs.append("\n".join(filter(None, steps)) + "\n")

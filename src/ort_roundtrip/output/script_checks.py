@@ -21,6 +21,29 @@ def check_outputs(result: Any, expected: Any, tolerances: Any) -> None:
             np.testing.assert_allclose(got, want, rtol=0, atol=share * scale, err_msg=name)
 
 
+def check_speed(openers: Any, run: Any, metric: str, margin: float) -> None:
+    """Given one way to open a session, print its time. Given two, the second is no slower."""
+    from time import perf_counter
+
+    def seconds(opener: Any) -> float:
+        marks = [perf_counter()]
+        session = opener()
+        for _ in range(6):
+            marks.append(perf_counter())
+            run(session)
+        load, first, *steady = np.diff([*marks, perf_counter()])
+        first += load if len(openers) == 2 else 0
+        return float({"load": load, "first-run": first, "run": np.median(steady)}[metric])
+
+    rounds = np.array([[seconds(opener) for opener in openers] for _ in range(30)])
+    for opener, median in zip(openers, np.median(rounds, axis=0)):  # noqa: B905 (Python 3.9)
+        print(f"{metric}, {opener.__name__}: {median * 1000:.3f} ms")
+    if len(openers) == 1:
+        raise SystemExit("Run this on the faster runtime too, and compare the two times.")
+    ratio = np.median(rounds[:, 1] / rounds[:, 0])
+    assert ratio <= margin, f"{metric} takes {ratio:.2f} times as long after the step"
+
+
 def tensors_in(message: Any, name: str = "") -> Any:
     """Each tensor at any depth, after the name that the graph knows it by."""
     if isinstance(message, onnx.TensorProto):

@@ -5,7 +5,9 @@ import re
 import shlex
 import subprocess
 import textwrap
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -41,7 +43,37 @@ def command_line(*words: str) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
+def replay_command(out: Path, row: Mapping[str, Any]) -> str:
+    """For a finding of the report in `out`."""
+    bundle = nearby(out / row["bundle"])
+    return command_line("ort-roundtrip", "replay", bundle, *row.get("replay_options", ()))
+
+
+def size_text(size: int) -> str:
+    for unit, name in ((10**9, "GB"), (10**6, "MB"), (10**3, "kB")):
+        if size >= unit:
+            return f"{size / unit:.1f} {name}"
+    return f"{size} B"
+
+
+def seconds_text(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+def timing_text(row: Mapping[str, Any]) -> str:
+    """For a timing of a report."""
+    basis = "before the step" if row["against"] == "step" else "on the baseline runtime"
+    return (
+        f"{row['name']}: {row['metric']} takes {row['ratio']:.2f} times as long as {basis} "
+        f"({row['low']:.2f} to {row['high']:.2f}; the margin is {row['margin']:g})\n"
+        f"{seconds_text(row['seconds'])} against {seconds_text(row['baseline_seconds'])}; peak "
+        f"memory {size_text(row['peak_bytes'])} against {size_text(row['baseline_peak_bytes'])}"
+    )
+
+
 def where(case: Case, finding: Finding) -> str:
+    if finding.stage == "timing":
+        return "the timing"
     if finding.steps_begun:
         return f"step {finding.steps_begun} of {len(case.steps)} ({finding.stage})"
     optimizer = " with the optimizer off" if finding.stage == "control" else ""
@@ -74,17 +106,17 @@ def draft_report(trip: Trip, finding: Finding, script: str, repeats: bool) -> st
     sections = [
         f"# {finding.symptom} on a valid model: {route} (ONNX Runtime {runtime.version})",
         "## Describe the issue",
-        "A model should give the same answers wherever its weights are stored, and whether or "
-        f"not its shapes are fixed. This one fails at {where(trip.case, finding)}:",
-        _fenced(finding.message),
+        "Neither a model's answers nor its speed should suffer from where its weights are stored, "
+        f"or from fixed shapes. This one fails at {where(trip.case, finding)}:",
+        fenced(finding.message),
         f"The failure {repetition} in a fresh process. The steps:",
-        _fenced(case_text(trip.case), "python"),
+        fenced(case_text(trip.case), "python"),
         *_graph_section(trip.subject.model),
         "## To reproduce",
         "Unpack the attached folder and run `python reproduce.py`.",
-        _fenced(script, "python"),
+        fenced(script, "python"),
         "## Environment",
-        _fenced("\n".join(f"{name}: {value}" for name, value in environment.items())),
+        fenced("\n".join(f"{name}: {value}" for name, value in environment.items())),
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -101,9 +133,9 @@ def _graph_section(model: onnx.ModelProto) -> list[str]:
     text = onnx.printer.to_text(bare)
     if len(text) > _LONGEST_GRAPH:
         return []
-    return ["The graph, with its larger weights left out:", _fenced(text)]
+    return ["The graph, with its larger weights left out:", fenced(text)]
 
 
-def _fenced(text: str, language: str = "text") -> str:
+def fenced(text: str, language: str = "text") -> str:
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`+", text)), 0)
     return f"{fence}{language}\n{text.strip()}\n{fence}"

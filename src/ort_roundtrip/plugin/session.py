@@ -18,7 +18,7 @@ from ort_roundtrip.output.wording import plain
 from ort_roundtrip.plugin import XDIST_KEY
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.settings import Settings
-from ort_roundtrip.timing import Comparison
+from ort_roundtrip.timing.race import Result
 from ort_roundtrip.values.case import Case
 
 
@@ -36,7 +36,7 @@ class Session:
         for path in self.settings.models:
             if not Path(path).is_file():
                 raise pytest.UsageError(f"--ort-model: there is no file {path}")
-        self.measured: dict[Case, dict[str, dict[str, Comparison]]] = {}
+        self.races: dict[Case, Result] = {}
         self._wanted_round_trips = False
 
     @cached_property
@@ -110,7 +110,7 @@ class Session:
             part = {"report": report.to_json(), "coverage": report.coverage.to_json()}
             self._config.workeroutput[XDIST_KEY] = part
             return
-        report.write(self.settings.out)
+        self.campaign.publish()
         if report.tested_nothing and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

@@ -1,17 +1,25 @@
 """What the `stopwatch` fixture gives a test."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import pytest
 
-from ort_roundtrip.campaign.timings import measure, record
+from ort_roundtrip.campaign.timings import record, terms_for, timing_row
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.output.report import Row
 from ort_roundtrip.plugin.fixtures import RoundtripFailed, Route
-from ort_roundtrip.timing import METRICS
+from ort_roundtrip.roundtrip.runner import attempt
+from ort_roundtrip.roundtrip.timed import Against, last_change, race_trip
+from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.timing.rounds import METRICS
 
 if TYPE_CHECKING:
     from ort_roundtrip.plugin.session import Session
+
+# Only a large model comes near this.
+_MOST_SECONDS = 120
 
 
 class _Playback:
@@ -20,7 +28,7 @@ class _Playback:
     def __init__(self, seconds: Sequence[float]) -> None:
         self._now, self._seconds = 0.0, iter(seconds)
 
-    def worker_cpu_time(self) -> float:
+    def worker_time(self) -> float:
         return self._now
 
     def advance(self) -> None:
@@ -32,35 +40,53 @@ class Stopwatch:
         self._request, self._session = request, session
 
     def assert_no_slower(self, route: Route, metric: str = "run") -> None:
-        """Compare `load`, `first-run` or `run`. Use it once in a test, as with `benchmark`."""
+        """Compare `load`, `first-run` or `run` with that before the route's last change.
+
+        A route that changes nothing is compared with --ort-baseline. Use it once in a test.
+        """
         if metric not in METRICS:
             raise InputError(f"There is no metric {metric!r}; use one of {', '.join(METRICS)}.")
-        outcome, case = route.assert_matches_baseline(), route._complete_case()
-        campaign, measured = self._session.campaign, self._session.measured
-        # One race gives all the metrics, and each has a test of its own.
-        if case not in measured:
-            measured[case] = measure(campaign, case)
-        if not measured[case]:
-            known = outcome.finding and f"known bug {outcome.finding.known}"
-            pytest.skip(f"nothing to time: {known or outcome.unsupported}")
-        name = self._request.node.name
-        failures = [
-            record(campaign, case, name, against, metric, comparisons[metric])
-            for against, comparisons in measured[case].items()
-        ]
-        self._show(measured[case]["step"][metric].candidate_seconds, metric)
-        if any(failures):
-            raise RoundtripFailed("\n".join(filter(None, failures)))
+        campaign, races, case = self._session.campaign, self._session.races, route._complete_case()
+        against: Against = "step" if last_change(case) else "runtime"
+        if against == "runtime" and campaign.rig.baseline is campaign.rig.runtime:
+            pytest.skip("nothing to compare with: the route has no step, and no --ort-baseline")
+        # One race gives all the metrics, though each may have a test of its own.
+        if case not in races:
+            route.assert_matches_baseline()
+        with attempt(case, campaign.rig) as attempted:
+            trip, outcome = attempted.trip, attempted.outcome
+            if outcome.finding and not outcome.finding.known:
+                raise RoundtripFailed(f"It passed once, then failed: {outcome.finding.message}")
+            if outcome.status != "passed":
+                known = outcome.finding and f"known bug {outcome.finding.known}"
+                pytest.skip(f"nothing to time: {known or outcome.unsupported}")
+            if case not in races:
+                terms = terms_for(campaign, self._count_comparisons(), _MOST_SECONDS)
+                try:
+                    races[case] = race_trip(trip, against, terms)
+                except WorkerFault as fault:
+                    raise RoundtripFailed(f"{fault.symptom} while timing: {fault}") from None
+            row = timing_row(self._name(metric), against, metric, races[case])
+            lead = record(campaign, trip, row)
+        self._show(row, races[case].metrics[metric].candidate_seconds)
+        if lead:
+            raise RoundtripFailed(lead.text, [lead.row])
 
-    def _show(self, seconds: Sequence[float], metric: str) -> None:
+    def _count_comparisons(self) -> int:
+        items = self._request.session.items
+        return sum("stopwatch" in getattr(item, "fixturenames", ()) for item in items) or 1
+
+    def _name(self, metric: str) -> str:
+        """The test's, less the metric."""
+        return re.sub(rf"\[{metric}\]$|-{metric}(?=\]$)", "", self._request.node.name)
+
+    def _show(self, row: Row, seconds: Sequence[float]) -> None:
         """Only for the record: pytest-benchmark turns itself off under xdist."""
         if not self._request.config.pluginmanager.has_plugin("benchmark"):
             return
         clock = _Playback(seconds)
-        self._request.applymarker(pytest.mark.benchmark(timer=clock.worker_cpu_time, group=metric))
+        marker = pytest.mark.benchmark(timer=clock.worker_time, group=row["metric"])
+        self._request.applymarker(marker)
         benchmark = self._request.getfixturevalue("benchmark")
-        timings = self._session.campaign.report.timings
-        benchmark.extra_info["timings"] = [
-            row for row in timings if row["name"] == self._request.node.name
-        ]
+        benchmark.extra_info.update(row)
         benchmark.pedantic(clock.advance, rounds=len(seconds))

@@ -176,7 +176,8 @@ def _travel(trip: Trip) -> None:
                 raise Fault(
                     "bad-layout", f"the step changed {path.name!r}, which it should only read"
                 )
-        trip.stage = stage
+        if stage is not trip.stage:
+            trip.previous, trip.stage = read, stage
         rig.observe(trip)
 
 

@@ -1,37 +1,57 @@
-"""Time the model that a trip ended with against its baseline."""
+"""The two things that a trip can be timed against: the step before, and the baseline runtime."""
 
-from operator import add
+import textwrap
+from dataclasses import replace
+from typing import Literal
 
 from ort_roundtrip.roundtrip.sessions import session_script
+from ort_roundtrip.roundtrip.subject import Sizes
 from ort_roundtrip.roundtrip.trip import PRELUDE, Stage, Trip
 from ort_roundtrip.runtime.runtime import Runtime
-from ort_roundtrip.timing import Comparison, Contender, compare_samples, race
+from ort_roundtrip.timing.race import Result, Terms, race
+from ort_roundtrip.timing.rounds import Contender
+from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.steps import Reload, Step
+
+Against = Literal["step", "runtime"]
 
 
-def time_trip(trip: Trip) -> dict[str, dict[str, Comparison]]:
-    """By what it is compared against, then by metric. One thing changes at a time."""
-    rig, timeout = trip.rig, trip.rig.timeout_for(trip.subject)
-    candidate = contender(trip, trip.stage, rig.runtime)
-    timings = {"step": race(contender(trip, trip.source, rig.runtime), candidate, timeout)}
-    if rig.runtime.provider.loads_lazily:
-        step = timings["step"]
-        step["first-run"] = _in_all(step["load"], step["first-run"])
-    if rig.baseline is not rig.runtime:
-        # The source, because one runtime need not load what another has saved.
-        sides = (contender(trip, trip.source, each) for each in (rig.baseline, rig.runtime))
-        timings["runtime"] = race(next(sides), next(sides), timeout)
-    return timings
+def last_change(case: Case) -> Step | None:
+    return next((step for step in reversed(case.steps) if not isinstance(step, Reload)), None)
 
 
-def _in_all(load: Comparison, first_run: Comparison) -> Comparison:
-    """The time to the first answer, in which work that only moved from one to the other cancels."""
-    return compare_samples(
-        [*map(add, load.baseline_seconds, first_run.baseline_seconds)],
-        [*map(add, load.candidate_seconds, first_run.candidate_seconds)],
-    )
+def race_trip(trip: Trip, against: Against, terms: Terms) -> Result:
+    if against == "step":
+        return race_stages(trip, trip.previous, trip.stage, terms)
+    # On the untouched model, because one runtime need not load what another has saved.
+    old, new = (_contender(trip, trip.source, on) for on in (trip.rig.baseline, trip.rig.runtime))
+    return race(old, new, terms, trip.rig.timeout_for(trip.subject))
 
 
-def contender(trip: Trip, stage: Stage, runtime: Runtime) -> Contender:
-    feed = trip.feeds[trip.stage.sizes or next(iter(trip.feeds))]
+def race_stages(trip: Trip, before: Stage, after: Stage, terms: Terms) -> Result:
+    old, new = (_contender(trip, stage, trip.rig.runtime) for stage in (before, after))
+    return race(old, new, replace(terms, same_files=False), trip.rig.timeout_for(trip.subject))
+
+
+def timing_check(trip: Trip, against: Against, metric: str, margin: float) -> str:
+    """A standalone script's lines for that race."""
+    stages = {"before": trip.previous, "after": trip.stage}
+    if against == "runtime":
+        stages = {"untouched": trip.source}
+    feed = f"feeds[{list(trip.feeds).index(_sizes(trip))}]"
+    lines = []
+    for name, stage in stages.items():
+        body = "\n".join([*session_script(trip, stage), "return session"])
+        lines.append(f"def {name}():\n{textwrap.indent(body, '    ')}\n")
+    call = f"check_speed([{', '.join(stages)}], lambda s: run(s, {feed}), {metric!r}, {margin})"
+    return "\n".join([*lines, call])
+
+
+def _sizes(trip: Trip) -> Sizes:
+    return trip.stage.sizes or next(iter(trip.feeds))
+
+
+def _contender(trip: Trip, stage: Stage, runtime: Runtime) -> Contender:
+    feed = trip.feeds[_sizes(trip)]
     values = {"root": str(trip.root), "source": str(trip.source.path), "feed": feed}
     return Contender(runtime.interpreter, PRELUDE, values, session_script(trip, stage, on=runtime))

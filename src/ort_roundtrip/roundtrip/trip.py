@@ -112,6 +112,8 @@ class Trip:
     # Every set of inputs that the case uses. Scripts know them as the list `feeds`.
     feeds: dict[Sizes, Feed]
     stage: Stage = field(init=False)
+    # The stage that the last step to change the model started from.
+    previous: Stage = field(init=False)
     # The stage that the first FixShapes started from.
     dynamic: Stage | None = None
     # What the current step has written, though it may not have passed its audit.
@@ -132,7 +134,7 @@ class Trip:
     unsteady: dict[str, set[int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.stage = self.source
+        self.stage = self.previous = self.source
 
     def new_path(self, name: str = "model.onnx") -> Path:
         """A place for the current step's model, in a folder that does not exist yet."""

@@ -1,9 +1,62 @@
 """Measurements taken inside the worker. It runs this file's text, so import nothing of ours."""
 
+import ctypes
+import os
+import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+_TURN_SECONDS = 0.002
+
+
+def own_clock() -> Callable[[], float]:
+    """The wall clock, less the time that this thread waited for a core, where Linux counts that.
+
+    CPU time would leave out that wait too, but also a runtime that sleeps or waits for a device.
+    """
+    try:
+        counts = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+    except OSError:
+        return time.perf_counter
+
+    def waited() -> float:
+        os.lseek(counts, 0, os.SEEK_SET)
+        return int(os.read(counts, 100).split()[1]) / 1e9
+
+    def clock() -> float:
+        while True:
+            before, now = waited(), time.perf_counter()
+            if waited() == before:
+                return now - before
+
+    return clock
+
+
+def settle_on(core: int) -> None:
+    """Stay on one core, and allocate for each session as for a process's first."""
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, {core})
+        # glibc raises its mmap threshold as blocks are freed, unless it has been set. The time of
+        # a load would then depend on what the process did before.
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+            mmap_threshold, its_default = -3, 128 * 1024
+            mallopt(mmap_threshold, its_default)
+
+
+def steady_seconds(action: Callable[[], Any], clock: Callable[[], float], rewarm: bool) -> float:
+    """The median time of `action`, over a short turn. The twin's turn has emptied the caches."""
+    if rewarm:
+        action()
+    spans: list[float] = []
+    started = before = clock()
+    while not spans or before - started < _TURN_SECONDS:
+        action()
+        spans.append((now := clock()) - before)
+        before = now
+    return statistics.median(spans)
 
 
 def latencies(session: Any, feed: Any, times: float, seconds: float) -> list[float]:
@@ -20,8 +73,6 @@ def latencies(session: Any, feed: Any, times: float, seconds: float) -> list[flo
 def peak_memory() -> int:
     """The most bytes that this process has had resident."""
     if sys.platform == "win32":
-        import ctypes
-
         # PROCESS_MEMORY_COUNTERS: two DWORDs, then eight sizes of which the peak is the first.
         class Counters(ctypes.Structure):
             _fields_ = (("head", ctypes.c_uint32 * 2), ("sizes", ctypes.c_size_t * 8))

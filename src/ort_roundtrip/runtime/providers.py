@@ -52,8 +52,6 @@ class Provider:
     own_routes: tuple[str, ...] = ()
     # The features that it does not take, spelled as in the coverage report, each with the reason.
     refuses: Mapping[str, str] = field(default_factory=dict)
-    # It reads a data file when a run needs it, so the first run pays for part of the load.
-    loads_lazily: bool = False
     # With this variable set, it writes the model that it is given to the working folder.
     dump_variable: str | None = None
     # The builds that its ledger entries were checked against.
@@ -128,7 +126,6 @@ PROVIDERS = {
         plugin="onnxruntime_ep_openvino",
         own_routes=("disable-dynamic-shapes", "reshape-input"),
         refuses=_COMPILES_NODES | _BEYOND_OPENVINO,
-        loads_lazily=True,
         known_builds=("onnxruntime-openvino 1.22.0", "onnxruntime-openvino 1.24.1"),
     ),
     "migraphx": Provider(

@@ -39,6 +39,8 @@ def signature(finding: Finding) -> tuple[str, str]:
     """
     if finding.symptom in ("hang", "wrong-value"):
         return finding.symptom, ""
+    if finding.symptom == "slower":
+        return finding.symptom, " ".join(finding.facts)
     text = finding.message if finding.symptom == "error" else finding.message.partition("\n")[0]
     pattern = re.sub(r"#[#\s,]*", "#", _VARYING.sub("#", gist(text)))[:400]
     blamed = [fact for fact in finding.facts if fact in ("blamed-external", "blamed-shape-input")]

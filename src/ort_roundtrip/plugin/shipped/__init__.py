@@ -1,0 +1,1 @@
+"""Hooks and fixtures that only the shipped suite needs. Its conftest.py loads them."""

@@ -1,0 +1,94 @@
+"""Which of the suite's tests run, on what, and under which names."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import pytest
+
+from ort_roundtrip.locations import suite_root
+from ort_roundtrip.plugin import activate
+from ort_roundtrip.plugin.session import Session
+from ort_roundtrip.search.timeable import timeable_models
+from ort_roundtrip.values.models import ModelFile
+
+# Not a default -m in the configuration, which any other -m would replace.
+_OPT_IN_MARKERS = {"large", "planted"}
+_DRAWN_TO_TIME = 2
+# Enough rows for a generated model's run to be arithmetic. A real model's is at any size.
+_GENERATED_SIZES, _OWN_SIZES = (64,), (1, 16)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not (config.option.help or config.option.version):
+        activate(config)
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Away from the suite, name its tests from its own root, not by a chain of `../`."""
+    config = session.config
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and not config.invocation_params.dir.is_relative_to(config.rootpath):
+        reporter.startpath = config.rootpath
+        config.cwd_relative_nodeid = lambda nodeid: nodeid  # type: ignore[method-assign]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    session, wanted = activate(metafunc.config), metafunc.fixturenames
+    own = [(Path(path).name, ModelFile(path)) for path in session.settings.models]
+
+    def offer(names: str, choices: list[tuple[str, object]]) -> None:
+        metafunc.parametrize(names, [c for _, c in choices], ids=[name for name, _ in choices])
+
+    if "model_file" in wanted:
+        shipped = sorted((suite_root() / "models").glob("*.onnxtxt"))
+        offer("model_file", [*((path.name, ModelFile(str(path))) for path in shipped), *own])
+    if "own_model" in wanted:
+        offer("own_model", [*own])
+    if "timed_model" in wanted:
+        generated = [(name, (model, _GENERATED_SIZES)) for name, model in _timed(session).items()]
+        offer("timed_model, sizes", [*generated, *((n, (m, _OWN_SIZES)) for n, m in own)])
+    if "pinned_case" in wanted:
+        paths = sorted((suite_root() / "fixtures" / "cases").glob("*.json"))
+        paths += [entry.pinned_case for entry in session.campaign.rig.ledger.entries]
+        offer("pinned_case", [*{path.stem: path for path in paths if path.is_file()}.items()])
+    if "search" in wanted:
+        streams = range(int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+        metafunc.parametrize("search", streams, indirect=True)
+
+
+def _timed(session: Session) -> Mapping[str, object]:
+    models = timeable_models(session.settings.seed, _DRAWN_TO_TIME)
+    if session.campaign.rig.runtime.provider.is_cpu:
+        return models
+    # A provider that compiles its nodes takes ten times as long to open a session.
+    return {"2x1MiB": models["2x1MiB"]}
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """A search takes the place of the gate, but for the checks of the user's own models."""
+    settings = activate(config).settings
+
+    def is_wanted(item: pytest.Item) -> bool:
+        fixtures = getattr(item, "fixturenames", ())
+        if "own_model" in fixtures and not settings.models:
+            return False
+        if item.get_closest_marker("needs_baseline") and not settings.baseline:
+            return False
+        if not settings.explore:
+            return "search" not in fixtures
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        is_own = any(isinstance(p, ModelFile) and p.path in settings.models for p in parameters)
+        return "search" in fixtures or (is_own and "stopwatch" not in fixtures)
+
+    items[:] = filter(is_wanted, items)
+    _deselect_opt_in(config, items)
+
+
+def _deselect_opt_in(config: pytest.Config, items: list[pytest.Item]) -> None:
+    unnamed = _OPT_IN_MARKERS - set(re.findall(r"\w+", config.option.markexpr))
+    if left_out := [item for item in items if any(map(item.get_closest_marker, unnamed))]:
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]

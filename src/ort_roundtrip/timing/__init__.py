@@ -1,0 +1,1 @@
+"""Judge one session's speed against another's, side by side."""

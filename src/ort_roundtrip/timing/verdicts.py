@@ -1,0 +1,57 @@
+"""From paired times to a ratio, its interval and a verdict."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["same", "slower", "faster", "inconclusive"]
+
+# The chance that any one of a run's intervals misses its true ratio.
+_RISK_PER_RUN = 0.05
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The candidate's time over the baseline's: the median of paired rounds, and its interval."""
+
+    ratio: float
+    low: float
+    high: float
+    # The largest ratio that counts as the same.
+    margin: float
+    verdict: Verdict
+    baseline_seconds: tuple[float, ...]
+    candidate_seconds: tuple[float, ...]
+
+
+def compare_samples(
+    baseline: Sequence[float], candidate: Sequence[float], margin: float, comparisons: int = 1
+) -> Comparison:
+    """The more `comparisons` a run makes, the wider each interval."""
+    # A coarse clock can read 0.
+    ratios = sorted((c + 1e-9) / (b + 1e-9) for b, c in zip(baseline, candidate, strict=True))
+    depth = _depth_of_interval(len(ratios), _RISK_PER_RUN / comparisons)
+    ratio, low, high = statistics.median(ratios), ratios[depth or 0], ratios[-1 - (depth or 0)]
+    verdict: Verdict
+    if depth is None or low <= margin < high:
+        verdict = "inconclusive"
+    elif low > margin:
+        verdict = "slower"
+    else:
+        verdict = "faster" if high < 1 and ratio < 1 / margin else "same"
+    return Comparison(ratio, low, high, margin, verdict, tuple(baseline), tuple(candidate))
+
+
+def _depth_of_interval(count: int, risk: float) -> int | None:
+    """How many ratios lie outside each end. None if even all of them agreeing could be chance.
+
+    This is the sign test's interval for a median, which assumes no shape of the noise.
+    """
+    tail = 0
+    for outside in range(count):
+        tail += math.comb(count, outside)
+        if 2 * tail / 2**count > risk:
+            return outside - 1 if outside else None
+    return None
