@@ -10,6 +10,7 @@ from ort_roundtrip.strategies import draw_for
 pytest_plugins = [
     "ort_roundtrip.plugin",
     "ort_roundtrip.plugin.shipped.collection",
+    "ort_roundtrip.plugin.shipped.elsewhere",
     "ort_roundtrip.plugin.shipped.evidence",
     "ort_roundtrip.plugin.shipped.large",
     "ort_roundtrip.plugin.shipped.pinned",

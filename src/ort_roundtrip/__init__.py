@@ -2,6 +2,8 @@
 
 The names in `__all__` and the fixtures `roundtrip` and `stopwatch` are the public API.
 Every module is private.
+
+PYTEST_DONT_REWRITE, because `ort-roundtrip run` has imported this before pytest starts.
 """
 
 from typing import TYPE_CHECKING, Any

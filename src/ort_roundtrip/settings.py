@@ -96,6 +96,17 @@ def add_options(add: Callable[..., Any], names: Iterable[str] = OPTIONS) -> None
         add(name, **({"type": _not_empty} | OPTIONS[name]))
 
 
+def with_values_joined(words: Iterable[str]) -> list[str]:
+    """`--ort-model PATH` as `--ort-model=PATH`, so that pytest cannot take PATH for a test."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in OPTIONS and not word.startswith("-"):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
 def any_given(parsed: Namespace) -> bool:
     return any(getattr(parsed, name[2:].replace("-", "_"), None) is not None for name in OPTIONS)
 

@@ -2,15 +2,18 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import sysconfig
 import textwrap
 import venv
 import zipfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -64,6 +67,14 @@ def off_by_one():
             if session.has_data_file and outputs[0].dtype.kind == "f":
                 outputs[0] = np.asarray(outputs[0] + 1)
     """)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_job_summary():
+    """The faults that these tests plant do not belong in a CI job's summary."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+        yield
 
 
 class Wheelhouse:
@@ -153,12 +164,19 @@ class Shell:
         """pytest on the tests in this folder, as another project would run it."""
         return self.run(sys.executable, "-m", "pytest", *arguments, reports=True, **how)
 
-    def run(self, *words, reports=False, env=None, cwd=None, timeout=600):
+    def run(self, *words, timeout=600, **how):
+        with self.start(*words, **how) as (process, out):
+            output, _ = process.communicate(timeout=timeout)
+        return Ran(process.returncode, output, out)
+
+    @contextmanager
+    def start(self, *words, reports=False, env=None, cwd=None, **how):
+        """The running process and its `--ort-out`. It is killed when the block ends."""
         out = self.folder / f"out-{next(self._numbers)}"
         # What this pytest run says of itself must not reach the one inside it.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
         ours = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONUTF8": "1", "NO_COLOR": "1"}
-        done = subprocess.run(
+        with subprocess.Popen(
             [*map(str, words), *([f"--ort-out={out}"] if reports else [])],
             cwd=cwd or self.folder,
             env=inherited | ours | {name: str(value) for name, value in (env or {}).items()},
@@ -166,9 +184,12 @@ class Shell:
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            timeout=timeout,
-        )
-        return Ran(done.returncode, done.stdout, out)
+            **how,
+        ) as process:
+            try:
+                yield process, out
+            finally:
+                process.kill()
 
 
 @pytest.fixture
@@ -181,6 +202,21 @@ def shell(tmp_path):
 def module_shell(tmp_path_factory):
     """For a slow run that several tests of one file look at."""
     return Shell(tmp_path_factory.mktemp("shell"))
+
+
+@pytest.fixture
+def loopback_worker(tmp_path_factory):
+    """The `--tx` of a worker that listens on 127.0.0.1, in a folder of its own."""
+    shell = Shell(tmp_path_factory.mktemp("worker"))
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    scratch = shell.folder / "scratch"
+    scratch.mkdir()
+    server = (sys.executable, "-u", "-m", "execnet.script.socketserver", address)
+    with shell.start(*server, env={"TMPDIR": scratch}) as (process, _):
+        assert "Entering Accept loop" in process.stdout.readline()
+        yield SimpleNamespace(spec=f"socket={address}", folder=shell.folder, scratch=scratch)
 
 
 @pytest.fixture

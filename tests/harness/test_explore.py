@@ -30,7 +30,7 @@ def test_frequent_fault_does_not_mask_a_rare_one(plant, tmp_path):
             return [row["count"] for row in campaign.report.findings if message in row["message"]]
 
         # The search ends by what it has seen, so a slow machine cannot change the verdict.
-        def stop_when_decided(elapsed):
+        def stop_when_decided():
             has_both = counts("the rare fault") and sum(counts("the frequent fault")) >= 10
             if has_both or campaign.report.cases.total() > MOST_CASES:
                 raise Enough

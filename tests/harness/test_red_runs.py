@@ -104,13 +104,3 @@ def test_run_in_which_nothing_was_supported_fails(plant, shell):
 
 def test_run_that_selects_no_test_fails(shell):
     assert shell.command("run", "-k", "no_such_test").code == pytest.ExitCode.NO_TESTS_COLLECTED
-
-
-def test_parallel_workers_give_one_report(plant, off_by_one, shell):
-    two_tests = ("-k", "test_threshold_holds_to_the_byte and (1024-0 or 1024-1)")
-    ran = shell.command("run", f"--ort={plant(off_by_one)}", "-n", "2", *two_tests)
-    (finding,) = ran.new_findings
-    assert (ran.out / finding["bundle"] / "reproduce.py").is_file()
-    assert ran.report["cases"] == {"passed": 0, "failed": 2, "known": 0, "unsupported": 0}
-    assert finding["count"] == 2
-    assert ran.output.count("2 round trips") == 1

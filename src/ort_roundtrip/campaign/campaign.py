@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from ort_roundtrip.campaign.filing import Filer, Origin, origin_of
 from ort_roundtrip.campaign.investigation import Investigator, Lead
-from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.ledger import open_ledger
-from ort_roundtrip.output.publish import publish_run
+from ort_roundtrip.output.publish import publish_run, require_folder
 from ort_roundtrip.output.report import Report
 from ort_roundtrip.roundtrip.runner import run_case
 from ort_roundtrip.roundtrip.trip import Rig
@@ -30,7 +29,8 @@ class Campaign:
     def __init__(self, settings: Settings, rig: Rig) -> None:
         self.settings, self.rig = settings, rig
         baseline = None if rig.baseline is rig.runtime else rig.baseline.to_json()
-        self.report = Report(settings.seed, rig.runtime.to_json(), baseline)
+        system = rig.runtime.environment["platform"].partition(" ")[0]
+        self.report = Report(settings.seed, rig.runtime.to_json(), baseline, system)
         self.filer = Filer(settings, self.report)
         self.investigator = Investigator(rig, self.filer)
 
@@ -73,19 +73,15 @@ class Campaign:
 @contextmanager
 def open_campaign(settings: Settings) -> Iterator[Campaign]:
     ledger = open_ledger(settings.ledger)
-    require_folder(settings)
+    require_folder(settings.out)
     with ExitStack() as stack:
         runtime = baseline = stack.enter_context(open_runtime(settings.runtime, settings.provider))
         if settings.baseline:
             baseline = stack.enter_context(open_runtime(settings.baseline, settings.provider))
-        yield Campaign(settings, Rig(runtime, baseline, ledger, settings.timeout))
-
-
-def require_folder(settings: Settings) -> None:
-    """Before the work, so that its results are not lost at the end."""
-    try:
-        settings.out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {settings.out}: {error.strerror}. Choose another with --ort-out."
-        ) from None
+        campaign = Campaign(settings, Rig(runtime, baseline, ledger, settings.timeout))
+        try:
+            yield campaign
+        except KeyboardInterrupt:
+            campaign.report.interrupted = True
+            campaign.publish()
+            raise

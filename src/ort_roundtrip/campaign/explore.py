@@ -21,6 +21,7 @@ _EARLY_SHARE, _WHOLE_SHARE = 0.15, 0.4
 _USUAL_SECONDS, _SHARE_PER_FINDING = 3, 1 / 40
 # Even a case that is sure to meet a reported fault is run now and then.
 _MOST_SKIPPED = 0.9
+_PROGRESS_SECONDS = 0.5
 
 
 class _Search:
@@ -52,7 +53,7 @@ class _Search:
 
 
 def explore(
-    campaign: Campaign, seconds: float, stream: int, on_case: Callable[[float], None]
+    campaign: Campaign, seconds: float, stream: int, on_progress: Callable[[], None]
 ) -> list[Lead]:
     """Search until the time is up, and return a lead for each new cause.
 
@@ -61,6 +62,7 @@ def explore(
     report, backlog = campaign.report, Backlog(campaign.investigator)
     search, started = _Search(campaign, stream, backlog), time.monotonic()
     searched_before, investigating = report.search_seconds, 0.0
+    next_progress = started
     per_finding = max(seconds * _SHARE_PER_FINDING, _USUAL_SECONDS)
     try:
         while (elapsed := time.monotonic() - started) < seconds:
@@ -73,7 +75,10 @@ def explore(
                 investigating += time.monotonic() - started - elapsed
             else:
                 search.try_a_case()
-            on_case(time.monotonic() - started)
+            if time.monotonic() >= next_progress:
+                report.search_seconds = searched_before + time.monotonic() - started
+                next_progress = time.monotonic() + _PROGRESS_SECONDS
+                on_progress()
     finally:
         # Also after Ctrl-C, so that nothing found is lost.
         backlog.close()

@@ -44,8 +44,13 @@ class Investigator:
         if lead:
             lead.row["count"] += 1
             return lead
-        smallest = case if origin == "pinned" else self._shrunk(case, finding, seconds)
-        self.leads.append(self._confirmed(smallest, case, finding, origin))
+        try:
+            smallest = case if origin == "pinned" else self._shrunk(case, finding, seconds)
+            self.leads.append(self._confirmed(smallest, case, finding, origin))
+        except KeyboardInterrupt:
+            # Kept as it was found, rather than lost.
+            self.leads.append(self._confirmed(case, case, finding, origin))
+            raise
         return self.leads[-1]
 
     def alike(self, finding: Finding, origin: str) -> list[Lead]:

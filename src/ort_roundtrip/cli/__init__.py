@@ -21,6 +21,7 @@ _COMMANDS = {
     "perf": "save an optimized model with onnxruntime_perf_test's flags, then verify and time it",
     "replay": "redo every step of a failure, on any runtime",
     "bisect": "name the release where a failure began or was fixed",
+    "report": "merge runs into one page, with a matrix of releases and faults",
 }
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import onnx
 
-from ort_roundtrip.campaign.campaign import require_folder
 from ort_roundtrip.campaign.filing import Filer
 from ort_roundtrip.cli.common import say, settings_of
-from ort_roundtrip.output.publish import publish_run
+from ort_roundtrip.output.publish import publish_run, require_folder
 from ort_roundtrip.output.report import Report
-from ort_roundtrip.output.wording import nearby, size_text
+from ort_roundtrip.output.terminal import page_line
+from ort_roundtrip.output.wording import size_text
 from ort_roundtrip.settings import add_options
 from ort_roundtrip.storage.audit import Problem, leaves_folder
 from ort_roundtrip.storage.intake import examine
@@ -47,10 +47,10 @@ def main(arguments: Namespace) -> int:
         finding = Finding("audit", "bad-layout", problem.message)
         Filer(settings, report).count(finding, "model", f"{problem.kind}-{number}")
     report.warn(*(problem.message for problem in problems if problem.is_waste))
-    require_folder(settings)
+    require_folder(settings.out)
     publish_run(report, settings.out)
     counts = f"errors: {len(wrong)}, warnings: {len(problems) - len(wrong)}"
-    say(f"report: {nearby(settings.out / 'report.json')}")
+    say(page_line(settings.out))
     say(f"{'FAILED' if wrong else 'sound'}: {path} ({counts})")
     return 1 if wrong else 0
 

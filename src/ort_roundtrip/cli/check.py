@@ -8,6 +8,7 @@ from ort_roundtrip.campaign.model_check import STEP_SECONDS, check_model
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options, model_file_of, whole_number
 from ort_roundtrip.output.stages import add_keep_option
+from ort_roundtrip.output.terminal import summary_lines
 from ort_roundtrip.settings import OPTIONS, add_options
 
 
@@ -34,6 +35,6 @@ def main(arguments: Namespace) -> int:
             campaign, given, say, arguments.timing_seconds, keep=arguments.keep_stages
         )
         campaign.publish()
-    say(*campaign.report.summary(settings.out))
+    say(*summary_lines(campaign.report, settings.out))
     say(f"{'passed' if has_passed else 'FAILED'}: {given.path} on {campaign.rig.runtime}")
     return 0 if has_passed else 1

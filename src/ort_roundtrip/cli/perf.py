@@ -19,7 +19,8 @@ from ort_roundtrip.output.figures import (
     figures_text,
 )
 from ort_roundtrip.output.stages import add_keep_option, keep_stages
-from ort_roundtrip.output.wording import finding_text, nearby
+from ort_roundtrip.output.terminal import page_line
+from ort_roundtrip.output.wording import finding_text
 from ort_roundtrip.roundtrip.figures import Figures, Loop, files_of, take_figures
 from ort_roundtrip.roundtrip.runner import attempt
 from ort_roundtrip.roundtrip.trip import Stage, Trip
@@ -59,7 +60,7 @@ def main(arguments: Namespace) -> int:
         campaign.publish()
     if arguments.u and not has_passed:
         say(f"Nothing was written to {arguments.u}.")
-    say(f"report: {nearby(settings.out / 'report.json')}")
+    say(page_line(settings.out))
     return 0 if has_passed else 1
 
 

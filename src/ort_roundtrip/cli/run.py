@@ -2,14 +2,16 @@
 
 import argparse
 import os
-import subprocess
+import signal
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import pytest
+
 from ort_roundtrip.locations import suite_root
-from ort_roundtrip.settings import OPTIONS, add_options
+from ort_roundtrip.settings import add_options, with_values_joined
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -22,37 +24,27 @@ def main(arguments: Sequence[str]) -> int:
         add_options(parser.add_argument)
         parser.print_help()
         return 0
+    # This, and the explicit paths below, keep the working folder's own project out of the run.
+    if sys.path[0] == str(Path.cwd()):
+        del sys.path[0]
+    # That is how a CI system cancels a job. What was found should be kept, as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     root = suite_root()
-    with tempfile.TemporaryDirectory(prefix="ort-run-") as scratch:
-        command = [
-            # -P and the explicit paths keep the working folder's own project out of the run.
-            *(sys.executable, "-P", "-m", "pytest", str(root / "tests" / "external")),
-            *("-c", str(root / "pyproject.toml"), f"--rootdir={root}", f"--confcutdir={root}"),
-            *("-o", f"cache_dir={Path(scratch) / 'pytest'}"),
-            *_benchmark_storage(arguments, Path(scratch)),
-            *_joined(arguments),
-        ]
-        environment = {"HYPOTHESIS_STORAGE_DIRECTORY": str(Path(scratch) / "hypothesis")}
-        with subprocess.Popen(command, env=environment | dict(os.environ)) as pytest:
-            try:
-                return pytest.wait()
-            except KeyboardInterrupt:
-                # pytest got the interrupt too, and is writing what it found.
-                return pytest.wait()
+    with tempfile.TemporaryDirectory(prefix="ort-run-", ignore_cleanup_errors=True) as scratch:
+        os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(Path(scratch) / "hypothesis"))
+        return pytest.main(
+            [
+                str(root / "tests" / "external"),
+                f"--config-file={root / 'pyproject.toml'}",
+                *(f"--rootdir={root}", f"--confcutdir={root}"),
+                f"--override-ini=cache_dir={Path(scratch) / 'pytest'}",
+                *_benchmark_storage(arguments, Path(scratch)),
+                *with_values_joined(arguments),
+            ]
+        )
 
 
 def _benchmark_storage(arguments: Sequence[str], scratch: Path) -> list[str]:
     """pytest-benchmark makes its folder at once. Only a run that uses it should leave one."""
     is_used = any(word.startswith("--benchmark") for word in arguments)
     return [] if is_used else [f"--benchmark-storage={scratch / 'benchmarks'}"]
-
-
-def _joined(arguments: Sequence[str]) -> list[str]:
-    """`--ort-model PATH` as `--ort-model=PATH`, so that pytest cannot take PATH for a test."""
-    joined: list[str] = []
-    for word in arguments:
-        if joined and joined[-1] in OPTIONS and not word.startswith("-"):
-            joined[-1] += f"={word}"
-        else:
-            joined.append(word)
-    return joined

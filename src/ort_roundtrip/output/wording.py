@@ -49,6 +49,14 @@ def replay_command(out: Path, row: Mapping[str, Any]) -> str:
     return command_line("ort-roundtrip", "replay", bundle, *row.get("replay_options", ()))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."
+
+
 def size_text(size: int) -> str:
     for unit, name in ((10**9, "GB"), (10**6, "MB"), (10**3, "kB")):
         if size >= unit:

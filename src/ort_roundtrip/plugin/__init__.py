@@ -3,7 +3,7 @@
 pytest loads this in every project, so it imports the rest only for a run that uses it.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
@@ -11,6 +11,7 @@ from ort_roundtrip.settings import add_options, any_given
 
 if TYPE_CHECKING:
     from ort_roundtrip.plugin.fixtures import Roundtrip
+    from ort_roundtrip.plugin.roles import Reporter
     from ort_roundtrip.plugin.session import Session
     from ort_roundtrip.plugin.stopwatch import Stopwatch
 
@@ -37,8 +38,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
     # xdist's controller collects nothing, so it may learn only now that the run was one of ours.
-    if part := getattr(node, "workeroutput", {}).pop(XDIST_KEY, None):
-        activate(node.config).merge(part)
+    if messages := getattr(node, "workeroutput", {}).pop(XDIST_KEY, None):
+        cast("Reporter", activate(node.config).role).receive_at_once(messages)
 
 
 def _is_ours(item: pytest.Item) -> bool:

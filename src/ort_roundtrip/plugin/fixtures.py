@@ -1,12 +1,10 @@
 """What the `roundtrip` fixture gives a test."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ort_roundtrip.campaign.campaign import Campaign, Checked
 from ort_roundtrip.campaign.filing import Origin
-from ort_roundtrip.output.report import Row
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import ModelFile, Recipe
 from ort_roundtrip.values.outcome import Outcome
@@ -24,11 +22,6 @@ from ort_roundtrip.values.steps import (
 
 class RoundtripFailed(AssertionError):
     """Its text is the whole story, so it is shown without a traceback."""
-
-    def __init__(self, text: str, rows: Sequence[Row] = ()) -> None:
-        super().__init__(text)
-        # The findings of the report that it tells of.
-        self.rows = rows
 
 
 class Roundtrip:
@@ -55,7 +48,7 @@ class Roundtrip:
         checked = self._failed.get(case) or self._campaign.check(case, origin)
         if checked.lead:
             self._failed[case] = checked
-            raise RoundtripFailed(checked.lead.text, [checked.lead.row])
+            raise RoundtripFailed(checked.lead.text)
         return checked.outcome
 
 

@@ -1,6 +1,7 @@
 """The hooks of a pytest run that makes round trips."""
 
 import secrets
+import tempfile
 import zlib
 from collections.abc import Generator
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.output.wording import plain
 from ort_roundtrip.plugin import XDIST_KEY
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
+from ort_roundtrip.plugin.roles import Forwarder, Reporter
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.timing.race import Result
 from ort_roundtrip.values.case import Case
@@ -24,20 +26,30 @@ from ort_roundtrip.values.case import Case
 
 class Session:
     def __init__(self, config: pytest.Config) -> None:
-        self._config = config
         self._resources = ExitStack()
         config.add_cleanup(self._resources.close)
         self.settings = Settings.from_arguments(config.option)
-        if hasattr(config, "workerinput"):
-            seed = config.workerinput.get(XDIST_KEY, self.settings.seed)
-            self.settings = replace(self.settings, seed=seed)
+        if is_worker := hasattr(config, "workerinput"):
+            self.settings = self._as_worker(config.workerinput.get(XDIST_KEY, {}))
         elif self.settings.explore and config.option.ort_seed is None:
             self.settings = replace(self.settings, seed=secrets.randbelow(10**6))
         for path in self.settings.models:
             if not Path(path).is_file():
                 raise pytest.UsageError(f"--ort-model: there is no file {path}")
         self.races: dict[Case, Result] = {}
-        self._wanted_round_trips = False
+        self.wanted_round_trips = False
+        self.role = Forwarder(self, config) if is_worker else Reporter(self, config)
+        config.pluginmanager.register(self.role)
+
+    def _as_worker(self, given: dict[str, Any]) -> Settings:
+        """It has a folder of its own, from which its bundles are sent on."""
+        scratch = tempfile.TemporaryDirectory(prefix="ort-relay-", ignore_cleanup_errors=True)
+        return replace(
+            self.settings,
+            seed=given.get("seed", self.settings.seed),
+            out=Path(self._resources.enter_context(scratch)),
+            shown_out=Path(given.get("out", self.settings.out)),
+        )
 
     @cached_property
     def campaign(self) -> Campaign:
@@ -66,7 +78,7 @@ class Session:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         if "roundtrip" not in getattr(item, "fixturenames", ()):
             return (yield)
-        self._wanted_round_trips = True
+        self.wanted_round_trips = True
         test: Any = getattr(item, "obj", None)
         if hypothesis.is_hypothesis_test(test) and not item.config.getoption(
             "hypothesis_seed", None
@@ -91,32 +103,3 @@ class Session:
                 failure.with_traceback(error.__traceback__)
             )
         return (yield)
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[XDIST_KEY] = self.settings.seed
-
-    def merge(self, part: dict[str, Any]) -> None:
-        """Add in what one of xdist's workers found."""
-        self._wanted_round_trips = True
-        self.campaign.report.merge(part["report"])
-        self.campaign.report.coverage.merge(part["coverage"])
-
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self._wanted_round_trips:
-            return
-        report = self.campaign.report
-        if hasattr(self._config, "workeroutput"):
-            part = {"report": report.to_json(), "coverage": report.coverage.to_json()}
-            self._config.workeroutput[XDIST_KEY] = part
-            return
-        self.campaign.publish()
-        if report.tested_nothing and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._wanted_round_trips:
-            terminalreporter.section(str(self.campaign.rig.runtime))
-            for line in self.campaign.report.summary(self.settings.out):
-                terminalreporter.write_line(line, red=line.startswith(("NEW", "FAILED")))

@@ -70,7 +70,7 @@ class Stopwatch:
             lead = record(campaign, trip, row)
         self._show(row, races[case].metrics[metric].candidate_seconds)
         if lead:
-            raise RoundtripFailed(lead.text, [lead.row])
+            raise RoundtripFailed(lead.text)
 
     def _count_comparisons(self) -> int:
         items = self._request.session.items

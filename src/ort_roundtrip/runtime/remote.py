@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import json
 import os
+import signal
 import struct
 import sys
 from typing import IO, Any
@@ -106,6 +107,8 @@ def serve() -> None:
     # The replies get the real stdout to themselves, so that what ORT prints cannot garble them.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    # Ctrl-C reaches every process of a terminal. A worker that died of it could pass for a crash.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform != "win32":
         import resource
 

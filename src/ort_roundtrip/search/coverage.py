@@ -1,16 +1,19 @@
 """Which pairs of features a run has met, and draws that prefer the pairs it has not."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
 
+from ort_roundtrip.graphs.features import features_of
+from ort_roundtrip.search.draw import draw_case
 from ort_roundtrip.search.themes import THEMES, emphasis
 
 T = TypeVar("T")
 
 # How much likelier a choice becomes when every pair that it would make is new.
 _NOVELTY_BONUS = 30
+_DRAWS_TO_MEET_ALL = 300
 
 
 class Coverage:
@@ -34,6 +37,21 @@ class Coverage:
         for name, row in other["met"].items():
             pairs = zip(other["met"], row, strict=True)
             self.partners[name].update(partner for partner, met in pairs if met == "1")
+
+
+def drawable_features() -> set[str]:
+    """What a search can meet. Always taking the least used choice soon takes them all."""
+    rng = random.Random(0)
+    used: Counter[str] = Counter()
+
+    def pick(features: Sequence[str] | None, choices: Sequence[T]) -> T:
+        if features is None:
+            return rng.choice(choices)
+        least = min(features, key=lambda feature: used[feature] + rng.random())
+        used[least] += 1
+        return choices[features.index(least)]
+
+    return {feature for _ in range(_DRAWS_TO_MEET_ALL) for feature in features_of(draw_case(pick))}
 
 
 class PairSeeker:

@@ -1,11 +1,12 @@
 """Which of the suite's tests run, on what, and under which names."""
 
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pytest
+from xdist.scheduler import LoadGroupScheduling
 
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.plugin import activate
@@ -55,7 +56,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         paths += [entry.pinned_case for entry in session.campaign.rig.ledger.entries]
         offer("pinned_case", [*{path.stem: path for path in paths if path.is_file()}.items()])
     if "search" in wanted:
-        streams = range(int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+        streams = range(getattr(metafunc.config, "workerinput", {}).get("workercount", 1))
         metafunc.parametrize("search", streams, indirect=True)
 
 
@@ -84,7 +85,14 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         return "search" in fixtures or (is_own and "stopwatch" not in fixtures)
 
     items[:] = filter(is_wanted, items)
+    items.sort(key=lambda item: "search" not in getattr(item, "fixturenames", ()))
     _deselect_opt_in(config, items)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> LoadGroupScheduling | None:
+    """This one deals the first tests out singly, so that each worker gets one search."""
+    return LoadGroupScheduling(config, log) if activate(config).settings.explore else None
 
 
 def _deselect_opt_in(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -1,0 +1,165 @@
+"""Where a pytest process puts what it finds: before the user, or to its xdist controller."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from ort_roundtrip.output.terminal import summary_lines
+from ort_roundtrip.output.wording import nearby
+from ort_roundtrip.plugin import XDIST_KEY
+from ort_roundtrip.plugin.progress import SearchProgress
+from ort_roundtrip.plugin.relay import END, Message, Receiver, Sender
+
+if TYPE_CHECKING:
+    from ort_roundtrip.plugin.session import Session
+
+# How long workers get, after Ctrl-C, to bundle what they have found.
+_PARTING_SECONDS = 30
+
+
+class Reporter:
+    """In the process that the user started, with or without workers."""
+
+    def __init__(self, session: "Session", config: pytest.Config) -> None:
+        self._session, self._config = session, config
+        self._progress = SearchProgress(session.settings.explore or 0)
+        self._receivers: list[Receiver] = []
+        self._workers: list[tuple[Any, Any, Receiver]] = []
+        self._showing = threading.Lock()
+        self._failed_tests: list[str] = []
+
+    def search_goes_on(self) -> None:
+        with self._uncaptured():
+            self._progress.show([self._session.campaign.report.to_json()])
+
+    def search_ends(self) -> None:
+        with self._uncaptured():
+            self._progress.close()
+
+    def _uncaptured(self) -> contextlib.AbstractContextManager[None]:
+        capture = self._config.pluginmanager.get_plugin("capturemanager")
+        return capture.global_and_fixture_disabled() if capture else contextlib.nullcontext()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        channel, receiver = node.gateway.newchannel(), self._new_receiver()
+
+        def receive(message: Message) -> None:
+            receiver.receive(message)
+            reports = [each.latest["report"] for each in self._receivers if each.latest]
+            if reports and self._session.settings.explore:
+                with self._showing:
+                    self._progress.show(reports)
+
+        channel.setcallback(receive, endmarker=END)
+        self._workers.append((node, channel, receiver))
+        settings = self._session.settings
+        given = {"seed": settings.seed, "out": nearby(settings.out), "channel": channel}
+        node.workerinput[XDIST_KEY] = given
+
+    def receive_at_once(self, messages: list[Message]) -> None:
+        receiver = self._new_receiver()
+        for message in messages:
+            receiver.receive(message)
+
+    def _new_receiver(self) -> Receiver:
+        self._receivers.append(Receiver(self._session.settings.out))
+        return self._receivers[-1]
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed and report.nodeid not in self._failed_tests:
+            self._failed_tests.append(report.nodeid)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        # pytest and xdist stop by subclasses of it, after -x for one.
+        if excinfo.type is KeyboardInterrupt:
+            self._session.campaign.report.interrupted = True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        with self._showing:
+            self._progress.close()
+        try:
+            self._recall_workers()
+        finally:
+            self._publish(session)
+
+    def _recall_workers(self) -> None:
+        """Before xdist cuts them off. One on another machine has not heard of a Ctrl-C."""
+        busy = [worker for worker in self._workers if not worker[-1].has_finished.is_set()]
+        for node, channel, _ in busy:
+            with contextlib.suppress(OSError):
+                channel.send("stop")
+            node.shutdown()
+        deadline = time.monotonic() + _PARTING_SECONDS
+        for node, _, receiver in busy:
+            # One that failed as it started will never answer.
+            while time.monotonic() < deadline and not node.channel.isclosed():
+                if receiver.has_finished.wait(0.1):
+                    break
+
+    def _publish(self, session: pytest.Session) -> None:
+        if not self._has_round_trips():
+            return
+        report = self._session.campaign.report
+        for receiver in self._receivers:
+            receiver.merge_into(report)
+        report.failed_tests = self._failed_tests
+        self._session.campaign.publish()
+        if report.tested_nothing and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _has_round_trips(self) -> bool:
+        return self._session.wanted_round_trips or any(each.latest for each in self._receivers)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._has_round_trips():
+            campaign = self._session.campaign
+            terminalreporter.section(str(campaign.rig.runtime))
+            for line in summary_lines(campaign.report, campaign.settings.out):
+                terminalreporter.write_line(line, red=line.startswith(("NEW", "FAILED")))
+
+
+class Forwarder:
+    """In an xdist worker."""
+
+    def __init__(self, session: "Session", config: Any) -> None:
+        self._session, self._is_recalled = session, False
+        self._send: Callable[[Message], None]
+        if given := config.workerinput.get(XDIST_KEY):
+            self._send = given["channel"].send
+            given["channel"].setcallback(self._recall, endmarker=None)
+        else:
+            # The controller has not seen a test of ours, so it learns of them at the end.
+            self._send = config.workeroutput.setdefault(XDIST_KEY, []).append
+        self._is_live = bool(given)
+        self._sender = Sender(session.settings.out, self._send)
+
+    def _recall(self, _: object) -> None:
+        self._is_recalled = True
+
+    def search_goes_on(self) -> None:
+        if self._is_recalled:
+            raise KeyboardInterrupt
+        self._flush()
+
+    def search_ends(self) -> None:
+        self._flush()
+
+    def _flush(self, is_last: bool = False) -> None:
+        if self._session.wanted_round_trips and (self._is_live or is_last):
+            self._sender.flush(self._session.campaign.report, is_last)
+
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        if self._is_recalled:
+            item.session.shouldstop = "the controller has stopped"
+        self._flush()
+
+    def pytest_sessionfinish(self) -> None:
+        self._flush(is_last=True)
+        self._send(END)

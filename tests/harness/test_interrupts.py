@@ -1,0 +1,81 @@
+"""A run that is stopped keeps what it found, and leaves nothing behind."""
+
+import json
+import os
+import signal
+import sys
+import time
+
+import psutil
+import pytest
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="it sends POSIX signals")
+
+RUN = (sys.executable, "-m", "ort_roundtrip", "run")
+# It says when it has struck, which is before the finding has been shrunk or bundled.
+FAULT = """
+    def on_load(session):
+        if session.has_data_file:
+            open({struck!r}, "w").close()
+            time.sleep(0.2)
+            raise RuntimeError("the planted fault")
+"""
+SEARCH = ("--ort-explore=600",)
+
+
+@pytest.fixture
+def stop(plant, shell, tmp_path):
+    """Run the suite until the fault has struck, stop it, and check what is left."""
+
+    def run(words, stop_it):
+        struck, scratch = tmp_path / "struck", tmp_path / "scratch"
+        scratch.mkdir()
+        python = plant(FAULT.format(struck=str(struck)))
+        how = {
+            "env": {"TMPDIR": scratch},
+            "start_new_session": True,
+            # A background job inherits a Ctrl-C that is ignored.
+            "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        }
+        with shell.start(*RUN, f"--ort={python}", *words, reports=True, **how) as (process, out):
+            while not struck.exists():
+                assert process.poll() is None, process.stdout.read()
+                time.sleep(0.05)
+            # A second strike shows that the first has been seen.
+            for _ in range(2):
+                struck.unlink()
+                while not struck.exists():
+                    time.sleep(0.05)
+            children = psutil.Process(process.pid).children(recursive=True)
+            stop_it(process)
+            output, _ = process.communicate(timeout=120)
+        assert process.returncode == pytest.ExitCode.INTERRUPTED, output
+        report = json.loads((out / "report.json").read_text(encoding="utf-8"))
+        (finding, *_) = (row for row in report["findings"] if "planted fault" in row["message"])
+        assert (out / finding["bundle"] / "reproduce.py").is_file()
+        assert report["interrupted"]
+        assert "the planted fault" in output
+        assert "the planted fault" in (out / "report.html").read_text(encoding="utf-8")
+        assert not [
+            child for child in children if child.is_running() and child.status() != "zombie"
+        ]
+        assert not list(scratch.glob("ort-*"))
+
+    return run
+
+
+def ctrl_c(process):
+    os.killpg(process.pid, signal.SIGINT)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [SEARCH, (*SEARCH, "-n", "2"), ("-k", "test_threshold_holds_to_the_byte")],
+    ids=["search", "two-workers", "while-shrinking"],
+)
+def test_ctrl_c(stop, words):
+    stop(words, ctrl_c)
+
+
+def test_cancelled_job_calls_back_a_worker_on_another_machine(stop, loopback_worker):
+    stop((*SEARCH, "-d", "--tx", loopback_worker.spec), lambda process: process.terminate())
