@@ -35,7 +35,7 @@ REQUIRED = {
     "sparse-prepacked-save",
     "subgraph-initializer-saved-twice",
 }
-LEDGER = open_ledger(None)
+LEDGER = open_ledger(None).on("Linux")
 
 
 def search(release: str, seed: int, seconds: float, out: Path) -> set[str]:

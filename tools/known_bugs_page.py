@@ -49,7 +49,7 @@ def table(entries: list[Entry]) -> list[str]:
 def page() -> str:
     entries, newest = shipped_entries(), RELEASES[-1]
     bugs = [entry for entry in entries if not entry.is_limit]
-    on_cpu = [bug for bug in bugs if bug.provider == CPU]
+    on_cpu = [bug for bug in bugs if bug.provider == CPU and not bug.system]
     still_open = [bug for bug in on_cpu if bug.covers(newest, CPU)]
     per_minor = Counter(
         minor for bug in on_cpu for minor in {r.minor for r in RELEASES if bug.covers(r, CPU)}
@@ -58,6 +58,7 @@ def page() -> str:
     sections = {
         f"Open in {newest}": still_open,
         "Fixed": [bug for bug in on_cpu if bug not in still_open],
+        "On one operating system": [bug for bug in bugs if bug.system],
         "On other providers": [bug for bug in bugs if bug.provider != CPU],
         "Limits, which are not bugs": [entry for entry in entries if entry.is_limit],
     }

@@ -67,7 +67,7 @@ def complaints(
 
 
 def main(ids: list[str]) -> int:
-    on_cpu = [entry for entry in shipped_entries() if entry.provider == "CPUExecutionProvider"]
+    on_cpu = [e for e in shipped_entries() if e.provider == "CPUExecutionProvider" and not e.system]
     chosen = [entry for entry in on_cpu if entry.id in ids or not ids]
     found: dict[str, list[str]] = defaultdict(list)
     scripts: dict[str, str] = {}

@@ -20,7 +20,8 @@ from ort_roundtrip.values.steps import Step
 
 LEDGER_FORMAT = 1
 _REQUIRED = {"id", "title", "releases", "stages", "symptoms", "message", "trigger"}
-_OPTIONAL = {"provider", "upstream", "notes", "unsteady"}
+_OPTIONAL = {"provider", "system", "upstream", "notes", "unsteady"}
+_SYSTEMS = ("Linux", "Windows", "Darwin")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Entry:
     # Alternatives, for a fault that was fixed and came back.
     releases: tuple[SpecifierSet, ...]
     provider: str
+    # The one operating system that has it, if only one does.
+    system: str | None
     stages: tuple[str, ...]
     symptoms: tuple[str, ...]
     message: re.Pattern[str]
@@ -80,6 +83,9 @@ def _listed(value: Any) -> tuple[Any, ...]:
 class Ledger:
     entries: tuple[Entry, ...] = ()
 
+    def on(self, system: str) -> "Ledger":
+        return Ledger(tuple(entry for entry in self.entries if entry.system in (None, system)))
+
     def match(self, case: Case, finding: Finding, version: Version, provider: str) -> Entry | None:
         # Every session has the CPU provider, and the loader and optimizer that go with it.
         present = (provider, provider_named("cpu").name)
@@ -97,7 +103,7 @@ class Ledger:
 
 
 def shipped_entries() -> list[Entry]:
-    """From known_bugs.toml, and from the file that each further provider has beside it."""
+    """From known_bugs.toml, and the files beside it for one provider or system."""
     paths = sorted((suite_root() / "fixtures").glob("known_bugs*.toml"))
     return [entry for path in paths for entry in read_ledger(path)]
 
@@ -159,6 +165,8 @@ def _entry(table: dict[str, Any], is_limit: bool, path: Path) -> Entry:
         raise InputError(f"it needs {', '.join(missing)}.")
     if not set(_listed(table["symptoms"])) <= set(get_args(Symptom)):
         raise InputError(f"a symptom is one of {', '.join(get_args(Symptom))}.")
+    if table.get("system", _SYSTEMS[0]) not in _SYSTEMS:
+        raise InputError(f"a system is one of {', '.join(_SYSTEMS)}.")
     trigger = _listed(table["trigger"])
     _require_known_names(_listed(table["stages"]), trigger)
     return Entry(
@@ -167,6 +175,7 @@ def _entry(table: dict[str, Any], is_limit: bool, path: Path) -> Entry:
         is_limit=is_limit,
         releases=tuple(SpecifierSet(span) for span in _listed(table["releases"])),
         provider=provider_named(table.get("provider", "cpu")).name,
+        system=table.get("system"),
         stages=_listed(table["stages"]),
         symptoms=_listed(table["symptoms"]),
         message=re.compile(table["message"]),

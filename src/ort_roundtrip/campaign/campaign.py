@@ -29,8 +29,7 @@ class Campaign:
     def __init__(self, settings: Settings, rig: Rig) -> None:
         self.settings, self.rig = settings, rig
         baseline = None if rig.baseline is rig.runtime else rig.baseline.to_json()
-        system = rig.runtime.environment["platform"].partition(" ")[0]
-        self.report = Report(settings.seed, rig.runtime.to_json(), baseline, system)
+        self.report = Report(settings.seed, rig.runtime.to_json(), baseline, rig.runtime.system)
         self.filer = Filer(settings, self.report)
         self.investigator = Investigator(rig, self.filer)
 
@@ -78,7 +77,8 @@ def open_campaign(settings: Settings) -> Iterator[Campaign]:
         runtime = baseline = stack.enter_context(open_runtime(settings.runtime, settings.provider))
         if settings.baseline:
             baseline = stack.enter_context(open_runtime(settings.baseline, settings.provider))
-        campaign = Campaign(settings, Rig(runtime, baseline, ledger, settings.timeout))
+        rig = Rig(runtime, baseline, ledger.on(runtime.system), settings.timeout)
+        campaign = Campaign(settings, rig)
         try:
             yield campaign
         except KeyboardInterrupt:

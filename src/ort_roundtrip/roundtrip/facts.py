@@ -33,6 +33,8 @@ def _facts(stage: Stage) -> Iterator[str]:
         yield "model-symlink"
     if not stage.is_onnx:
         yield "ort-format"
+    if not "".join([str(stage.path), *stage.data_files]).isascii():
+        yield "path-outside-ascii"
     model = stage.model
     shapes = shape_inputs(model)
     nodes = [node for body in bodies(model) for node in body.node]

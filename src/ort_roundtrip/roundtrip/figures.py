@@ -12,7 +12,6 @@ from ort_roundtrip.roundtrip.trip import PRELUDE, Stage
 from ort_roundtrip.runtime import meter
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import Worker
-from ort_roundtrip.storage.tensors import data_files
 from ort_roundtrip.values.case import Options
 
 # Runs are asked for in batches, so that the time-out is for a hang and not for a long -t or -r.
@@ -47,7 +46,7 @@ class Figures:
 
 
 def files_of(stage: Stage) -> list[Path]:
-    return [stage.path, *(stage.folder / name for name in data_files(stage.model))]
+    return [stage.path, *(stage.folder / name for name in stage.data_files)]
 
 
 def take_figures(

@@ -1,11 +1,11 @@
 """The step that moves a model's files, and the folder layouts that it can make."""
 
+import os
 from collections.abc import Callable
 
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.roundtrip.trip import Routes, Stage, Trip
 from ort_roundtrip.runtime.worker import WorkerFault
-from ort_roundtrip.storage.tensors import data_files
 from ort_roundtrip.values.steps import Move
 
 _COPY = "shutil.copyfile(old, new)"
@@ -41,7 +41,7 @@ def move(trip: Trip, step: Move) -> Stage:
     path = trip.new_path(f"{step.folder}/model{'.onnx' if before.is_onnx else '.ort'}")
     lines = ["import shutil", f"model = {trip.spell(before.path)}"]
     lines.append(f"os.makedirs({trip.spell(trip.new_path('blobs'))})")
-    for number, name in enumerate([None, *data_files(before.model)]):
+    for number, name in enumerate([None, *before.data_files]):
         old = f"os.path.join(os.path.dirname(model), {name!r})" if name else "model"
         new, blob = path.parent / (name or path.name), trip.new_path(f"blobs/{number}")
         lines += [
@@ -54,4 +54,7 @@ def move(trip: Trip, step: Move) -> Stage:
     except WorkerFault as fault:
         # ORT has no part in this. Windows, for one, lets few users make links.
         raise Unsupported(f"cannot make the {step.layout} layout here: {fault}") from None
+    if not os.path.lexists(path):
+        # Wine says that it has made a symbolic link, and makes none.
+        raise Unsupported(f"cannot make the {step.layout} layout here: no link appears")
     return trip.scripted(path)

@@ -9,7 +9,6 @@ from ort_roundtrip.roundtrip.trip import Routes, Stage, Trip
 from ort_roundtrip.shapes.fix import Shapes, fix_shapes, free_dimensions, named_sizes
 from ort_roundtrip.shapes.propagate import fix_and_propagate
 from ort_roundtrip.storage.audit import changed
-from ort_roundtrip.storage.tensors import data_files
 from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.values.steps import FixShapes
 
@@ -90,7 +89,7 @@ def _ort_functions(trip: Trip, shapes: Shapes) -> Stage:
         "    tools.make_input_shape_fixed(proto.graph, name, shape)",
         "os.makedirs(os.path.dirname(fixed))",
         "onnx.save(proto, fixed)",
-        f"for name in {data_files(trip.stage.model)!r}:",
+        f"for name in {trip.stage.data_files!r}:",
         "    copy = os.path.join(os.path.dirname(fixed), name)",
         "    os.makedirs(os.path.dirname(copy), exist_ok=True)",
         "    shutil.copyfile(os.path.join(os.path.dirname(model), name), copy)",

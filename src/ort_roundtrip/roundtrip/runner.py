@@ -21,7 +21,6 @@ from ort_roundtrip.roundtrip.trip import PRELUDE, Fault, Rig, Stage, Trip
 from ort_roundtrip.roundtrip.verdict import outcome_of
 from ort_roundtrip.runtime.releases import missing_features, newest_opset
 from ort_roundtrip.runtime.worker import WorkerFault
-from ort_roundtrip.storage.tensors import data_files
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Outcome
 from ort_roundtrip.values.steps import (
@@ -133,8 +132,8 @@ def _sizes_used(case: Case) -> list[Sizes]:
 
 
 def _require_support(trip: Trip, newest: int) -> None:
-    limits = trip.rig.runtime.provider.limits
-    for feature in sorted(features_of(trip.case) & limits.keys()):
+    features, limits = features_of(trip.case), trip.rig.runtime.provider.limits
+    for feature in sorted(features & limits.keys()):
         raise Unsupported(limits[feature])
     version = min(trip.rig.runtime.version, trip.rig.baseline.version)
     missing = missing_features(trip.rig.runtime.version)
@@ -142,7 +141,7 @@ def _require_support(trip: Trip, newest: int) -> None:
     missing |= {
         f: v for f, v in missing_features(version).items() if f.startswith(("block", "opt"))
     }
-    for feature in sorted(features_of(trip.case) & missing.keys()):
+    for feature in sorted(features & missing.keys()):
         raise Unsupported(f"{feature} needs ORT {missing[feature]}")
     imports = trip.subject.model.opset_import
     opset = max((entry.version for entry in imports if entry.domain in ("", "ai.onnx")), default=0)
@@ -190,7 +189,7 @@ def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:
         small = stat.st_size <= _LARGEST_TO_HASH
         return stat.st_size, zlib.crc32(path.read_bytes()) if small else stat.st_mtime_ns
 
-    paths = [stage.path, *(stage.folder / name for name in data_files(stage.model))]
+    paths = [stage.path, *(stage.folder / name for name in stage.data_files)]
     return {path: fingerprint(path) for path in paths}
 
 

@@ -18,7 +18,6 @@ from ort_roundtrip.runtime.releases import SUBGRAPH_DATA, missing_features
 from ort_roundtrip.storage.audit import Problem, changed, misplaced
 from ort_roundtrip.storage.tensors import (
     byte_size,
-    data_files,
     is_external,
     prepacked_spans,
     span_of,
@@ -136,7 +135,7 @@ def compile_model(trip: Trip, step: Compile) -> Stage:
 
 
 def prepare_folder(trip: Trip, data_file: str | None, keeps_references: bool) -> list[str]:
-    kept = data_files(trip.stage.model) if keeps_references else []
+    kept = trip.stage.data_files if keeps_references else []
     folders = {trip.new_path(name).parent for name in ("model", data_file or "model", *kept)}
     lines = [f"os.makedirs({trip.spell(folder)}, exist_ok=True)" for folder in sorted(folders)]
     if kept:

@@ -7,7 +7,7 @@ from onnx import helper
 from ort_roundtrip.roundtrip.trip import Routes, Stage, Trip
 from ort_roundtrip.runtime.providers import Provider
 from ort_roundtrip.runtime.runtime import Runtime
-from ort_roundtrip.storage.tensors import data_files, is_external, span_of
+from ort_roundtrip.storage.tensors import is_external, span_of
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.case import Options
 
@@ -97,12 +97,12 @@ def _bare_name(stage: Stage) -> list[str]:
 def _bytes(stage: Stage) -> list[str]:
     key = "session.model_external_initializers_file_folder_path"
     folder = f"options.add_session_config_entry({key!r}, os.path.dirname(model))"
-    return [_READ_MODEL, *([folder] if data_files(stage.model) else [])]
+    return [_READ_MODEL, *([folder] if stage.data_files else [])]
 
 
 @LOADS.add("files-in-memory")
 def _files_in_memory(stage: Stage) -> list[str]:
-    names = data_files(stage.model)
+    names = stage.data_files
     if not names:
         return [_READ_MODEL]
     return [

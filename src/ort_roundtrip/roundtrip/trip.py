@@ -15,6 +15,7 @@ from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import Worker, WorkerFault
 from ort_roundtrip.storage.audit import Checksums, checksums
 from ort_roundtrip.storage.reader import read_model
+from ort_roundtrip.storage.tensors import data_files
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Symptom
 
@@ -95,6 +96,10 @@ class Stage:
 
     def editable(self) -> onnx.ModelProto:
         return read_model(self.path)
+
+    @cached_property
+    def data_files(self) -> list[str]:
+        return data_files(self.model)
 
     @cached_property
     def checksums(self) -> Checksums:

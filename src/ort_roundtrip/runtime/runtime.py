@@ -36,6 +36,15 @@ class Runtime:
     is_known_release: bool
     environment: dict[str, str]
 
+    @property
+    def system(self) -> str:
+        return self.environment["platform"].partition(" ")[0]
+
+    @property
+    def is_on_the_ledgers_platform(self) -> bool:
+        """Elsewhere a listed bug may not show: it can hang on a kernel, or on a hash's order."""
+        return self.system == "Linux" and self.environment["platform"].endswith("x86_64")
+
     def __str__(self) -> str:
         return f"{self.distribution} {self.version} on {self.provider.name}"
 

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +26,15 @@ _BOOT = (
     f"print({_GREETING!r}, flush=True); runpy.run_path(sys.argv[1], run_name='__main__')"
 )
 _FIRST_SCRIPT = "import onnxruntime; onnxruntime.set_default_logger_severity(4)"
+# So that a ledger entry knows its crash on either system. abort() gives one of the first two.
+_WINDOWS_SIGNALS = {
+    3: "SIGABRT",
+    0xC0000409: "SIGABRT",
+    0xC0000374: "SIGABRT",  # heap corruption
+    0xC0000005: "SIGSEGV",
+    0xC00000FD: "SIGSEGV",  # stack overflow
+    0xC0000094: "SIGFPE",
+}
 
 
 class WorkerFault(Exception):
@@ -96,6 +106,7 @@ class Worker:
                     env=environment,
                 )
             )
+            _widen_replies(self._process)
             self._watchdog = Watchdog(self._process)
             with self._watched(_START_SECONDS) as (_, replies):
                 if not any(line.rstrip().endswith(_GREETING.encode()) for line in replies):
@@ -140,8 +151,20 @@ class Worker:
         return self._log.read().decode(errors="replace").strip()
 
 
+def _widen_replies(process: subprocess.Popen[bytes]) -> None:
+    """Through the usual 64 KiB, a large output would take hundreds of switches of process."""
+    if sys.platform == "linux" and process.stdout:
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, 2**20)
+
+
 def _ending(code: int) -> str:
     if code < 0:
         with contextlib.suppress(ValueError):
             return f"died of {signal.Signals(-code).name}"
-    return f"exited with code {code:#x}" if code > 255 else f"exited with code {code}"
+    ending = f"exited with code {code:#x}" if code > 255 else f"exited with code {code}"
+    if os.name == "nt" and code in _WINDOWS_SIGNALS:
+        return f"{ending}, which is Windows's {_WINDOWS_SIGNALS[code]}"
+    return ending

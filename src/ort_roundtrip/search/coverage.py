@@ -14,6 +14,7 @@ T = TypeVar("T")
 # How much likelier a choice becomes when every pair that it would make is new.
 _NOVELTY_BONUS = 30
 _DRAWS_TO_MEET_ALL = 300
+_NONE: frozenset[str] = frozenset()
 
 
 class Coverage:
@@ -65,13 +66,14 @@ class PairSeeker:
     def __call__(self, features: Sequence[str] | None, choices: Sequence[T]) -> T:
         if features is None:
             return self._rng.choice(choices)
-        (index,) = self._rng.choices(range(len(choices)), [self._weight(f) for f in features])
+        weights = {feature: self._weight(feature) for feature in set(features)}
+        (index,) = self._rng.choices(range(len(choices)), [weights[f] for f in features])
         self.chosen.add(features[index])
         return choices[index]
 
     def _weight(self, feature: str) -> float:
         if feature in self._excluded:
             return 0
-        new_pairs = len(self.chosen.difference(self._coverage.partners.get(feature, ())))
+        new_pairs = len(self.chosen - self._coverage.partners.get(feature, _NONE))
         novelty = 1 + _NOVELTY_BONUS * new_pairs / (len(self.chosen) or 1)
         return novelty * emphasis(self._theme, feature)

@@ -1,6 +1,7 @@
 """What all values share: axes to draw from, a short repr, and a JSON form."""
 
 from dataclasses import MISSING, Field, dataclass, field, fields
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 from ort_roundtrip.errors import InputError
@@ -42,6 +43,7 @@ class Value:
     open_axes: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
+    @cache
     def axes(cls) -> dict[str, tuple[Any, ...]]:
         return {f.name: f.metadata["choices"] for f in fields(cls) if "choices" in f.metadata}
 

@@ -38,6 +38,8 @@ def assert_as_ledger_says(
             return
         if entry.is_unsteady:
             pytest.skip("a memory error, which did not show this time")
+        if not (runtime.is_on_the_ledgers_platform or entry.system):
+            pytest.skip(f"not seen on {runtime.system}: {outcome.unsupported or 'no fault'}")
         if runtime.is_known_release and campaign.rig.baseline is runtime:
             seen = outcome.finding.known if outcome.finding else outcome.unsupported or "no fault"
             raise RoundtripFailed(
