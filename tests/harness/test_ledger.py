@@ -99,6 +99,7 @@ def test_entry_misses_a_fault_that_differs_in_one_way(matches, change):
         ("[[bug]]", "[bug]", r"Entries are \[\[bug\]\]"),
         ("stages =", "stage =", r"'sample': unknown keys \['stage'\]"),
         ("message =", "notes =", "it needs message"),
+        ("stages =", 'system = "Win"\nstages =', "a system is one of"),
         ('"error"', '"eror"', "a symptom is one of"),
         ("==1.30.0", "1.30.0", "'sample'.*1.30.0"),
         ("is lost'", "is (lost'", "'sample'"),
@@ -117,6 +118,12 @@ def test_mistake_is_refused_with_its_place(written, old, new, message):
 def test_file_may_be_saved_by_a_windows_editor(written, encoding):
     plain = read_ledger(written(LEDGER))
     assert read_ledger(written(LEDGER, encoding=encoding, newline="\r\n")) == plain
+
+
+def test_entry_for_one_system_hides_nothing_on_another(written):
+    ledger = open_ledger(str(written(LEDGER.replace("stages =", 'system = "Windows"\nstages ='))))
+    assert ledger.on("Windows").get("sample")
+    assert not ledger.on("Linux").get("sample")
 
 
 def test_own_file_adds_to_the_shipped_entries(written):

@@ -53,5 +53,5 @@ def test_documented_example_passes_with_no_option(shell, workers):
 def test_documented_example_catches_a_fault(shell, plant, off_by_one):
     ran = shell.pytest(f"--ort={plant(off_by_one)}")
     assert ran.code == 1, ran.output
-    assert "2 failed" in ran.last_line
+    assert "3 failed" in ran.last_line
     assert {row["symptom"] for row in ran.new_findings} == {"wrong-value"}

@@ -61,6 +61,7 @@ def test_each_worker_searches_other_cases(plant, shell, tmp_path_factory):
     ran = shell.command("run", f"--ort={python}", "--ort-explore=3", "--ort-seed=1", "-n", "2")
     first, second = (path.read_text().split()[0] for path in log.iterdir())
     assert first != second, ran.output
+    assert " of 3 s: " in ran.output, "the controller showed no progress"
 
 
 def sent(out):

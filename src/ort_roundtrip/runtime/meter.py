@@ -37,6 +37,11 @@ def own_clock() -> Callable[[], float]:
 
 def settle_on(core: int) -> None:
     """Stay on one core, and allocate for each session as for a process's first."""
+    if sys.platform == "win32":
+        # This fails, and changes nothing, if the process may not use that core.
+        ctypes.windll.kernel32.SetProcessAffinityMask(
+            ctypes.c_void_p(-1), ctypes.c_size_t(1 << core)
+        )
     if sys.platform == "linux":
         os.sched_setaffinity(0, {core})
         # glibc raises its mmap threshold as blocks are freed, unless it has been set. The time of

@@ -9,6 +9,7 @@ import mmap
 import os
 import re
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from pathlib import Path
@@ -194,7 +195,7 @@ def _write(path: Path, parts: Iterable[bytes], target: Path) -> None:
             started = 0
             for part in parts:
                 stream.write(part)
-                if hasattr(os, "posix_fadvise") and stream.tell() - started > _WRITE_BACK_BYTES:
+                if sys.platform == "linux" and stream.tell() - started > _WRITE_BACK_BYTES:
                     # Have the disk work while we copy, not only afterwards.
                     os.posix_fadvise(stream.fileno(), started, 0, os.POSIX_FADV_DONTNEED)
                     started = stream.tell()

@@ -7,6 +7,7 @@ slows both alike.
 import inspect
 import os
 import random
+import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -86,8 +87,8 @@ def race_one_pair(
     It adds at least one round to the tallies, and begins no more after `seconds`.
     """
     deadline = time.monotonic() + seconds
-    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]
-    core = random.SystemRandom().choice(cores)
+    cores = os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
+    core = random.SystemRandom().choice(list(cores))
     lanes = [_Lane(*each, timeout) for each in zip(contenders, tallies, strict=True)]
     with ExitStack() as stack:
         for lane in lanes:
