@@ -13,7 +13,7 @@ from uv import find_uv_bin
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 # numpy 2 calls functions of the C runtime that Wine 8 lacks.
-PINS = ("onnxruntime==1.32.0", "numpy==1.26.4", "ml_dtypes==0.5.4")
+PINS = ("onnxruntime==1.32.0", "numpy==1.26.4", "ml_dtypes==0.5.4", "psutil")
 
 
 def set_up(python: Path, environment: dict[str, str]) -> None:

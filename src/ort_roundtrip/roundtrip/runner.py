@@ -90,9 +90,11 @@ def _attempt(trip: Trip, newest_opset: int) -> Attempt:
     except Unsupported as reason:
         ending = Outcome(unsupported=str(reason))
     except (Fault, WorkerFault) as fault:
-        trip.faults.insert(0, (fault, trip))
+        trip.faults.insert(0, (fault.with_traceback(None), trip))
     # A new finding comes before a known one, which must not hide it.
     attempts = [_judged(then, fault) for fault, then in trip.faults]
+    # A cycle, by way of these or a traceback, would keep the models until a full collection.
+    trip.faults.clear()
     attempts.append(Attempt(replace(ending, warnings=tuple(trip.warnings)), trip))
     return min(attempts, key=lambda each: _PRECEDENCE.index(each.outcome.status))
 

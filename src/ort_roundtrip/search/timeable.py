@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 # Their time goes into arithmetic. In the others it goes into the call, or into allocating.
 _KINDS = ("matmul", "gemm", "conv", "folded-matmul", "integer-matmul")
+# ORT opens the data file once for each weight. With smaller ones, a load times the file system.
 _SIZES = (MIB // 4, MIB // 2, MIB)
 
 
@@ -27,7 +28,7 @@ def timeable_models(seed: int, draws: int) -> dict[str, Recipe]:
         return Block(drawn.kind, rng.choice(_SIZES), drawn.dtype, options=drawn.options)
 
     return {
-        "16x64KiB": Recipe((Block("matmul", MIB // 16),) * 16),
+        "8x256KiB": Recipe((Block("matmul", MIB // 4),) * 8),
         "2x1MiB": Recipe((Block("matmul", MIB), Block("gemm", MIB))),
         "1x4MiB": Recipe((Block("matmul", 4 * MIB),)),
         **{f"drawn{n + 1}": Recipe((drawn_block(), drawn_block())) for n in range(draws)},
