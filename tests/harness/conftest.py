@@ -1,5 +1,6 @@
 """Fixtures that plant a fault in the runtime, and that run the product as a user does."""
 
+import ctypes
 import json
 import os
 import socket
@@ -116,6 +117,8 @@ class Wheelhouse:
 
 @pytest.fixture
 def wheelhouse(tmp_path_factory):
+    if os.name == "nt" and hasattr(ctypes.windll.ntdll, "wine_get_version"):
+        pytest.skip("uv needs a system library that Wine 8 lacks")
     return Wheelhouse(tmp_path_factory.mktemp("wheelhouse"))
 
 

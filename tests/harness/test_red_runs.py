@@ -21,11 +21,11 @@ SHIFTED_OFFSET = """
                 stream.write(saved.SerializeToString())
 """
 SEGFAULT = """
-    import ctypes
+    import faulthandler
 
     def on_load(session):
         if session.has_data_file:
-            ctypes.string_at(0)
+            faulthandler._read_null()
 """
 HANG = """
     def on_run(session, outputs):

@@ -44,7 +44,7 @@ def test_telemetry_is_off(worker, monkeypatch):
     ("script", "timeout", "symptom", "message"),
     [
         ("raise ValueError('bad')", 60, "error", "ValueError: bad"),
-        ("os.write(2, b'last words'); os._exit(3)", 60, "crash", "exited with code 3\nlast words"),
+        ("os.write(2, b'last words'); os._exit(7)", 60, "crash", "exited with code 7\nlast words"),
         ("while True: pass", 0.1, "hang", "no answer within 0.1 s"),
     ],
     ids=["error", "crash", "hang"],

@@ -22,6 +22,8 @@ _USUAL_SECONDS, _SHARE_PER_FINDING = 3, 1 / 40
 # Even a case that is sure to meet a reported fault is run now and then.
 _MOST_SKIPPED = 0.9
 _PROGRESS_SECONDS = 0.5
+# The heap of a process that opens session after session only grows.
+_CASES_PER_WORKER = 300
 
 
 class _Search:
@@ -43,6 +45,8 @@ class _Search:
         risks = (self._failed[lead.trigger] / (self._tried[lead.trigger] + 3) for lead in looming)
         if self._rng.random() < min(max(risks, default=0), _MOST_SKIPPED):
             return
+        if campaign.report.cases.total() % _CASES_PER_WORKER == _CASES_PER_WORKER - 1:
+            campaign.rig.stop_workers()
         outcome = run_case(case, campaign.rig)
         campaign.count(case, outcome, "generated")
         self._tried.update({lead.trigger for lead in looming})

@@ -162,4 +162,6 @@ class Forwarder:
 
     def pytest_sessionfinish(self) -> None:
         self._flush(is_last=True)
+        # Now, because the controller does not wait for more.
+        self._session.close()
         self._send(END)

@@ -27,7 +27,7 @@ from ort_roundtrip.values.case import Case
 class Session:
     def __init__(self, config: pytest.Config) -> None:
         self._resources = ExitStack()
-        config.add_cleanup(self._resources.close)
+        config.add_cleanup(self.close)
         self.settings = Settings.from_arguments(config.option)
         if is_worker := hasattr(config, "workerinput"):
             self.settings = self._as_worker(config.workerinput.get(XDIST_KEY, {}))
@@ -61,6 +61,9 @@ class Session:
     @cached_property
     def roundtrip(self) -> Roundtrip:
         return Roundtrip(self.campaign)
+
+    def close(self) -> None:
+        self._resources.close()
 
     def seed_for(self, item: pytest.Item) -> int:
         """The same wherever the suite is installed, and whichever other tests run."""

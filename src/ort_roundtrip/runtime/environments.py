@@ -169,5 +169,5 @@ def _uv(label: str, folder: Path, *arguments: str) -> None:
             "`pip index versions onnxruntime` lists those that do."
         )
     else:
-        cause = "uv failed."
+        cause = f"uv failed, with exit code {done.returncode}."
     raise InputError(f"Cannot install {label}: {cause}\nuv said:\n{done.stderr.strip()}")
