@@ -1,7 +1,6 @@
 """What the commands share."""
 
 import os
-import sys
 import tempfile
 from argparse import Namespace
 from pathlib import Path
@@ -19,7 +18,5 @@ def settings_of(arguments: Namespace) -> Settings:
 
 
 def say(*lines: str) -> None:
-    # A Windows pipe has a legacy encoding, which lacks most of the letters that a name may hold.
-    encoding = sys.stdout.encoding or "utf-8"
     for line in lines:
-        print(plain(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        print(plain(line), flush=True)

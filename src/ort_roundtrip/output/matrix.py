@@ -10,8 +10,6 @@ from packaging.version import InvalidVersion, Version
 from ort_roundtrip.output.report import Report, Row
 from ort_roundtrip.output.wording import counted, headline, replay_command
 
-_USUAL = {"onnxruntime", "CPUExecutionProvider"}
-
 
 @dataclass(frozen=True)
 class Run:
@@ -24,8 +22,9 @@ class Run:
         runtime = self.report.runtime
         if runtime["distribution"] == "none":
             return "no runtime"
-        words = [runtime["distribution"], runtime["version"], runtime["provider"]]
-        words = [word.removesuffix("ExecutionProvider") for word in words if word not in _USUAL]
+        provider = runtime["provider"].removesuffix("ExecutionProvider")
+        build = runtime["distribution"].removeprefix("onnxruntime").lstrip("-")
+        words = filter(None, [runtime["version"], build if provider == "CPU" else provider])
         system = self.report.system
         return " ".join(words) + (f" on {system}" if system not in (None, "Linux") else "")
 
