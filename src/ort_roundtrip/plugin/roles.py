@@ -31,6 +31,7 @@ class Reporter:
         self._workers: list[tuple[Any, Any, Receiver]] = []
         self._showing = threading.Lock()
         self._failed_tests: list[str] = []
+        self._is_interrupted = False
 
     def search_goes_on(self) -> None:
         with self._uncaptured():
@@ -75,9 +76,8 @@ class Reporter:
             self._failed_tests.append(report.nodeid)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        # pytest and xdist stop by subclasses of it, after -x for one.
-        if excinfo.type is KeyboardInterrupt:
-            self._session.campaign.report.interrupted = True
+        # A subclass of it is how pytest or xdist stops itself, as after -x.
+        self._is_interrupted = excinfo.type is KeyboardInterrupt
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -108,7 +108,7 @@ class Reporter:
         report = self._session.campaign.report
         for receiver in self._receivers:
             receiver.merge_into(report)
-        report.failed_tests = self._failed_tests
+        report.failed_tests, report.interrupted = self._failed_tests, self._is_interrupted
         self._session.campaign.publish()
         if report.tested_nothing and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
