@@ -22,6 +22,8 @@ class SearchProgress:
     def show(self, reports: Sequence[Mapping[str, Any]]) -> None:
         """From the report of each process that searches."""
         elapsed = max(report["search_seconds"] for report in reports)
+        if elapsed >= self._seconds:
+            self.close()
         if self._is_closed or not elapsed:
             return
         cases = sum(sum(report["cases"].values()) for report in reports)
@@ -33,7 +35,7 @@ class SearchProgress:
         if sys.stdout.isatty():
             bar = self._bar or self._open_bar()
             bar.update(bar.task_ids[0], completed=elapsed, description=text, refresh=True)
-        elif self._next_line <= elapsed < self._seconds:
+        elif elapsed >= self._next_line:
             # pytest has left the line of its own progress open.
             print(f"\n{text}", end=" ", flush=True)
             self._next_line = elapsed + self._interval
