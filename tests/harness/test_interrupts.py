@@ -6,7 +6,6 @@ import signal
 import sys
 import time
 
-import psutil
 import pytest
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="it sends POSIX signals")
@@ -26,6 +25,8 @@ SEARCH = ("--ort-explore=600",)
 @pytest.fixture
 def stop(plant, shell, tmp_path):
     """Run the suite until the fault has struck, stop it, and check what is left."""
+    # Here, so that collecting the suite needs none of the development packages.
+    import psutil
 
     def run(words, stop_it):
         struck, scratch = tmp_path / "struck", tmp_path / "scratch"

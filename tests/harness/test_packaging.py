@@ -80,6 +80,12 @@ def test_wheel_holds_the_package_and_the_suite_and_no_more(wheel, sources):
     assert "ort_roundtrip/py.typed" in expected
 
 
+def test_readmes_first_command_needs_no_development_package(installed_command, shell):
+    words = (installed_command.with_name("pytest"), "-k", "external", "--collect-only")
+    ran = shell.run(*words, "-p", "no:cacheprovider", cwd=CHECKOUT, reports=True)
+    assert ran.code == 0, ran.output
+
+
 def test_real_model_passes_and_a_damaged_one_does_not(installed_command, minilm, shell):
     # The working folder's own project must stay out of the run.
     (shell.folder / "conftest.py").write_text("raise SystemExit('a stranger was imported')")
