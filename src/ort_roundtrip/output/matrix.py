@@ -91,8 +91,10 @@ class Matrix:
         self.new = [fault for fault in ordered if fault.known is None]
         self.known = [fault for fault in ordered if fault.known is not None]
 
-    def _newest_first(self, fault: Fault) -> tuple[list[bool], str]:
-        return [column not in fault.cases for column in reversed(self.columns)], fault.known or ""
+    def _newest_first(self, fault: Fault) -> tuple[int, int, str]:
+        """By the last column that has it and then the first, so that a regression is on top."""
+        seen = [self.columns.index(column) for column in fault.cases] or [-1]
+        return -max(seen), -min(seen), fault.known or ""
 
     @property
     def has_passed(self) -> bool:
