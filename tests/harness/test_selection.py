@@ -36,6 +36,11 @@ def test_keyword_selects_the_whole_suite_and_nothing_else(shell):
     } - {"test_search.py"}
 
 
+def test_header_counts_the_tests_that_will_run(shell):
+    ran = shell.pytest("--collect-only", "tests/external", cwd=CHECKOUT)
+    assert f" / {ran.output.count('<Function ')} selected" in ran.output
+
+
 @pytest.mark.parametrize(
     ("expression", "names"), [("not network", ["test_plain"]), ("large", ["test_large"])]
 )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +72,12 @@ def _timed(session: Session) -> Mapping[str, object]:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """A search takes the place of the gate, but for the checks of the user's own models."""
     settings = activate(config).settings
+    unnamed = _OPT_IN_MARKERS - set(re.findall(r"\w+", config.option.markexpr))
 
     def is_wanted(item: pytest.Item) -> bool:
         fixtures = getattr(item, "fixturenames", ())
+        if any(map(item.get_closest_marker, unnamed)):
+            return False
         if "own_model" in fixtures and not settings.models:
             return False
         if item.get_closest_marker("needs_baseline") and not settings.baseline:
@@ -84,19 +88,12 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         is_own = any(isinstance(p, ModelFile) and p.path in settings.models for p in parameters)
         return "search" in fixtures or (is_own and "stopwatch" not in fixtures)
 
+    config.hook.pytest_deselected(items=list(filterfalse(is_wanted, items)))
     items[:] = filter(is_wanted, items)
     items.sort(key=lambda item: "search" not in getattr(item, "fixturenames", ()))
-    _deselect_opt_in(config, items)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> LoadGroupScheduling | None:
     """This one deals the first tests out singly, so that each worker gets one search."""
     return LoadGroupScheduling(config, log) if activate(config).settings.explore else None
-
-
-def _deselect_opt_in(config: pytest.Config, items: list[pytest.Item]) -> None:
-    unnamed = _OPT_IN_MARKERS - set(re.findall(r"\w+", config.option.markexpr))
-    if left_out := [item for item in items if any(map(item.get_closest_marker, unnamed))]:
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if item not in left_out]
