@@ -87,8 +87,7 @@ def race_one_pair(
     It adds at least one round to the tallies, and begins no more after `seconds`.
     """
     deadline = time.monotonic() + seconds
-    cores = os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
-    core = random.SystemRandom().choice(list(cores))
+    core = random.SystemRandom().choice(_usable_cores())
     lanes = [_Lane(*each, timeout) for each in zip(contenders, tallies, strict=True)]
     with ExitStack() as stack:
         for lane in lanes:
@@ -101,6 +100,12 @@ def race_one_pair(
             _round(lanes)
             if time.monotonic() > deadline:
                 return
+
+
+def _usable_cores() -> list[int]:
+    if sys.platform == "linux":
+        return list(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
 def _round(lanes: Sequence[_Lane]) -> None:
