@@ -27,8 +27,9 @@ def test_case():
     assert to_json(read_case(SAMPLES / "case.json")) == stored("case.json")["case"]
 
 
-def test_report():
-    document, opened = stored("report.json"), read_report(SAMPLES / "report.json").to_json()
+@pytest.mark.parametrize("name", ["report.json", "red-run/report.json", "timed-run/report.json"])
+def test_report(name):
+    document, opened = stored(name), read_report(SAMPLES / name).to_json()
     for key in document.keys() - {"format"}:
         assert opened[key] == document[key], key
 
