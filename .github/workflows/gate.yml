@@ -53,8 +53,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: pip install tox tox-uv
-      # The tests that download also install releases that have no wheel for Python 3.13.
-      - run: tox -e harness -- ${{ matrix.python != '3.11' && '-m "not network"' || '' }}
+      - run: tox -e harness
 
   lint:
     runs-on: ubuntu-latest
