@@ -2,7 +2,9 @@
 
 import pytest
 
-from ort_roundtrip import Case, Externalize, OrtSave, Recipe, Reload
+from ort_roundtrip import Case, Externalize, FixShapes, OrtSave, Recipe, Reload
+from ort_roundtrip.campaign.campaign import open_campaign
+from ort_roundtrip.settings import Settings
 from ort_roundtrip.values.files import read_case
 
 # It starts from a quantized weight of 1,025 bytes, which none of these faults needs.
@@ -19,6 +21,14 @@ SHIFTED_OFFSET = """
                         entry.value = str(int(entry.value) + 4)
             with open(session.saved_to, "wb") as stream:
                 stream.write(saved.SerializeToString())
+"""
+DAMAGED_INPUT = """
+    def on_load(session):
+        if session.saved_to:
+            saved = onnx.load(session.saved_to, load_external_data=False)
+            (value,) = saved.graph.input
+            {damage}
+            onnx.save(saved, session.saved_to)
 """
 SEGFAULT = """
     import faulthandler
@@ -73,6 +83,22 @@ def test_hang(plant, shell):
     assert only_finding(ran)["symptom"] == "hang"
     assert "no answer within 1.5 s" in ran.output
     assert smallest_case(ran) == PLAINEST
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ("value.name = saved.graph.node[0].input[0] = 'renamed'", "missing from input feed"),
+        ("value.type.tensor_type.shape.dim[0].dim_value = 99", "invalid dimensions"),
+    ],
+)
+def test_input_that_a_save_damaged_is_a_finding_after_a_rewrite(plant, tmp_path, damage, message):
+    faulty = plant(DAMAGED_INPUT.format(damage=damage))
+    case = Case(Recipe(), (OrtSave(), FixShapes(), Reload()))
+    with open_campaign(Settings(tmp_path, runtime=str(faulty))) as campaign:
+        finding = campaign.check(case).outcome.finding
+    assert (finding.stage, finding.symptom) == ("reload", "error")
+    assert message in finding.message
 
 
 def test_fault_that_does_not_repeat_is_said_not_to(plant, shell, tmp_path):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.roundtrip.audits import reject, require_sound
 from ort_roundtrip.roundtrip.trip import Routes, Stage, Trip
+from ort_roundtrip.shapes.dimensions import takes_shape
 from ort_roundtrip.shapes.fix import Shapes, fix_shapes, free_dimensions, named_sizes
 from ort_roundtrip.shapes.propagate import fix_and_propagate
 from ort_roundtrip.storage.audit import changed
@@ -21,7 +22,9 @@ STAYS_DYNAMIC = ("disable-dynamic-shapes",)
 
 def rewrite(trip: Trip, step: FixShapes) -> Stage:
     trip.stage = trip.dynamic = before = trip.dynamic or trip.stage
-    shapes = {name: array.shape for name, array in trip.feeds[step.sizes].items()}
+    fed = {name: array.shape for name, array in trip.feeds[step.sizes].items()}
+    # A save may have lost an input or changed its shape. The reload says so, in ORT's own words.
+    shapes = {name: shape for name, shape in fed.items() if takes_shape(before.model, name, shape)}
     if step.route in TAKES_NO_ZERO and any(0 in s for s in _dynamic_inputs(trip, shapes).values()):
         raise Unsupported("make_dynamic_shape_fixed takes no dimension of 0")
     stage = REWRITES[step.route](trip, shapes)

@@ -119,6 +119,10 @@ def requested_sizes(
     return sizes
 
 
+def takes_shape(model: onnx.ModelProto, name: str, shape: Sequence[int]) -> bool:
+    return any(value.name == name and _fits(value, shape) for value in model.graph.input)
+
+
 def _require_known(model: onnx.ModelProto, dims: Iterable[str]) -> None:
     labels = [name_of(dim) for value in model.graph.input for dim in dims_of(value)]
     known = [name for label in labels if label for name in (*terms_of(label), label)]
@@ -133,14 +137,19 @@ def _require_known(model: onnx.ModelProto, dims: Iterable[str]) -> None:
             raise InputError(f"The model's inputs have no dimension {name!r}. {remedy}")
 
 
+def _fits(value: onnx.ValueInfoProto, shape: Sequence[int]) -> bool:
+    if not has_rank(value):
+        return True
+    declared = dims_of(value)
+    return len(declared) == len(shape) and all(
+        is_free(dim) or dim.dim_value == size for dim, size in zip(declared, shape, strict=True)
+    )
+
+
 def _require_fit(value: onnx.ValueInfoProto, shape: Sequence[int]) -> None:
     if not value.type.HasField("tensor_type"):
         raise InputError(f"Input {value.name!r} is not a tensor, so it takes no shape.")
-    declared = dims_of(value)
-    fits = len(declared) == len(shape) and all(
-        is_free(dim) or dim.dim_value == size for dim, size in zip(declared, shape, strict=True)
-    )
-    if has_rank(value) and not fits:
+    if not _fits(value, shape):
         raise InputError(
             f"The shape {list(shape)} contradicts the model: input {value.name!r} is "
             f"{shape_text(value)}. Keep its rank and its fixed sizes."
