@@ -52,6 +52,8 @@ def search(release: str, seed: int, seconds: float, out: Path) -> set[str]:
     if done.returncode not in (0, 1):
         sys.exit(done.stdout + done.stderr)
     report = json.loads((folder / "report.json").read_text(encoding="utf-8"))
+    if report["search_seconds"] < seconds - 0.1:
+        sys.exit(f"The search ended early.\n{done.stdout}")
     found, unlisted = set(), []
     for row in report["findings"]:
         bundle = read_bundle(folder / row["bundle"])

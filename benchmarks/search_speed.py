@@ -66,6 +66,8 @@ def search_rate(cores: int, seconds: float, seed: int) -> float:
         if done.returncode not in (0, 1):
             sys.exit(done.stdout + done.stderr)
         report = json.loads(Path(out, "report.json").read_text(encoding="utf-8"))
+    if report["search_seconds"] < seconds - 0.1:
+        sys.exit(f"The search ended early.\n{done.stdout}")
     return sum(report["cases"].values()) / report["search_seconds"]
 
 
