@@ -1,9 +1,12 @@
 """The shipped suite goes red on a faulty runtime, and hands over a shrunk case."""
 
+import textwrap
+
 import pytest
 
 from ort_roundtrip import Case, Externalize, FixShapes, OrtSave, Recipe, Reload
 from ort_roundtrip.campaign.campaign import open_campaign
+from ort_roundtrip.roundtrip.runner import run_case
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.values.files import read_case
 
@@ -29,6 +32,11 @@ DAMAGED_INPUT = """
             (value,) = saved.graph.input
             {damage}
             onnx.save(saved, session.saved_to)
+"""
+ABORT_ON_CLOSE = """
+    def on_load(session):
+        if session.has_data_file:
+            session.deleter = type("Deleter", (), {"__del__": lambda self: os._exit(3)})()
 """
 SEGFAULT = """
     import faulthandler
@@ -99,6 +107,20 @@ def test_input_that_a_save_damaged_is_a_finding_after_a_rewrite(plant, tmp_path,
         finding = campaign.check(case).outcome.finding
     assert (finding.stage, finding.symptom) == ("reload", "error")
     assert message in finding.message
+
+
+def test_crash_on_closing_a_session_is_laid_to_the_step_that_opened_it(plant, tmp_path):
+    case = Case(Recipe(), (Externalize(), OrtSave(data_file=None), Reload()))
+    with open_campaign(Settings(tmp_path, runtime=str(plant(ABORT_ON_CLOSE)))) as campaign:
+        finding = run_case(case, campaign.rig).finding
+    assert (finding.stage, finding.symptom) == ("save", "crash")
+
+
+def test_session_of_a_failed_case_cannot_crash_the_next(plant, off_by_one, tmp_path):
+    faulty = plant(textwrap.dedent(ABORT_ON_CLOSE) + off_by_one)
+    with open_campaign(Settings(tmp_path, runtime=str(faulty))) as campaign:
+        assert run_case(PLAINEST, campaign.rig).finding.symptom == "wrong-value"
+        assert run_case(Case(Recipe(), (Reload(),)), campaign.rig).status == "passed"
 
 
 def test_fault_that_does_not_repeat_is_said_not_to(plant, shell, tmp_path):

@@ -6,7 +6,7 @@ from copy import copy
 import onnx
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.roundtrip.sessions import session_script
+from ort_roundtrip.roundtrip.sessions import CLOSE, session_script
 from ort_roundtrip.roundtrip.trip import Fault, Stage, Trip
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.storage.audit import Problem, audit
@@ -31,7 +31,7 @@ def reject(trip: Trip, stage: Stage, problems: Iterable[Problem]) -> None:
         first_of_kind.setdefault(problem.kind, problem)
     if not first_of_kind:
         return
-    loading, refusal = "\n".join(session_script(trip, stage)), ""
+    loading, refusal = "\n".join([*session_script(trip, stage), CLOSE]), ""
     try:
         trip.ask(loading)
     except WorkerFault as fault:

@@ -9,7 +9,7 @@ from ort_roundtrip.compare import arrays, first_difference
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.roundtrip.own_model import blame_model, study
 from ort_roundtrip.roundtrip.reference import reference_outputs
-from ort_roundtrip.roundtrip.sessions import session_script
+from ort_roundtrip.roundtrip.sessions import closing_session, session_script
 from ort_roundtrip.roundtrip.subject import Sizes
 from ort_roundtrip.roundtrip.tolerance import tolerance_of
 from ort_roundtrip.roundtrip.trip import Fault, Trip
@@ -22,6 +22,13 @@ _STEADY = "{{i: {{n: e[n] for n in e if n not in {!r}}} for i, e in expected.ite
 
 
 def establish_baseline(trip: Trip) -> None:
+    with closing_session(trip, trip.rig.baseline):
+        _run_control_and_baseline(trip)
+        # A script that is to crash on closing the session must open it first.
+        trip.lines = list(trip.expected_lines)
+
+
+def _run_control_and_baseline(trip: Trip) -> None:
     """Run the source with the optimizer off (the control), then with the case's options."""
     try:
         control = _run_source(trip, "off")

@@ -4,7 +4,7 @@ import textwrap
 
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.roundtrip.saves import audit_saved, prepare_folder
-from ort_roundtrip.roundtrip.sessions import session_script
+from ort_roundtrip.roundtrip.sessions import CLOSE, session_script
 from ort_roundtrip.roundtrip.trip import Stage, Trip
 from ort_roundtrip.runtime.providers import PROVIDERS
 from ort_roundtrip.values.steps import Dump
@@ -37,6 +37,7 @@ def dump(trip: Trip, step: Dump) -> Stage:
         _DUMP.format(
             path=trip.spell(path), variable=provider.dump_variable, opening=opening, name=name
         ),
+        CLOSE,
     )
     stage = trip.scripted(path, graph_changed=True)
     audit_saved(trip, stage, None, keeps_references=True)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.roundtrip.baseline import judge, run_feeds
-from ort_roundtrip.roundtrip.sessions import session_script
+from ort_roundtrip.roundtrip.sessions import CLOSE, closing_session, session_script
 from ort_roundtrip.roundtrip.subject import Sizes
 from ort_roundtrip.roundtrip.trip import Fault, Stage, Trip
 from ort_roundtrip.runtime.providers import READ_PROFILE, START_PROFILE
@@ -16,26 +15,23 @@ from ort_roundtrip.values.steps import Reload
 def reload(trip: Trip, step: Reload) -> Stage:
     stage, needs_proof = trip.stage, not trip.rig.runtime.provider.is_cpu
     opening = session_script(trip, stage, step.load, START_PROFILE if needs_proof else ())
-    # Windows renames no folder while a session has a file in it open.
-    trip.ask("session = compiler = None")
-    with _alone_elsewhere(trip, stage) as root:
+    with _alone_elsewhere(trip, stage), closing_session(trip, trip.rig.runtime):
         for number, sizes in enumerate([stage.sizes] if stage.sizes else step.sizes):
-            got = run_feeds(trip, () if number else opening, [sizes], root=str(root))
+            got = run_feeds(trip, () if number else opening, [sizes])
             judge(trip, got)
         if stage.sizes:
             _require_fixed(trip, stage, stage.sizes)
         ran_on = trip.run(*READ_PROFILE) if needs_proof else None
-        trip.ask("session = None", root=str(trip.root))
     if ran_on is not None:
         _require_provider(trip, stage, ran_on)
     return stage
 
 
 @contextmanager
-def _alone_elsewhere(trip: Trip, stage: Stage) -> Iterator[Path]:
+def _alone_elsewhere(trip: Trip, stage: Stage) -> Iterator[None]:
     """Give the stage's folder a new root, and take every other file of the trip out of reach."""
     if stage.path == trip.source.path:
-        yield trip.root
+        yield
         return
     name = stage.path.relative_to(trip.root).parts[0]
     elsewhere, gone = trip.root.with_name("elsewhere"), trip.root.with_name("gone")
@@ -43,7 +39,9 @@ def _alone_elsewhere(trip: Trip, stage: Stage) -> Iterator[Path]:
     (trip.root / name).rename(elsewhere / name)
     trip.root.rename(gone)
     try:
-        yield elsewhere
+        trip.ask("root = moved", moved=str(elsewhere))
+        yield
+        trip.ask("root = moved", moved=str(trip.root))
     finally:
         gone.rename(trip.root)
         (elsewhere / name).rename(trip.root / name)
@@ -57,7 +55,7 @@ def _require_provider(trip: Trip, stage: Stage, ran_on: list[str]) -> None:
     # With fixed shapes, the optimizer may have folded away all that the provider took.
     if not stage.graph_changed:
         source = session_script(trip, trip.source, more_options=START_PROFILE)
-        if name in trip.ask("\n".join([*source, "run(session, feeds[0])", *READ_PROFILE])):
+        if name in trip.ask("\n".join([*source, "run(session, feeds[0])", *READ_PROFILE, CLOSE])):
             raise Fault(
                 "error",
                 f"{name} runs the untouched model, but silently left all of this one to the CPU",

@@ -8,6 +8,7 @@ from onnx import TensorProto
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.roundtrip.audits import checker_problems, reject, require_sound, total_size
 from ort_roundtrip.roundtrip.sessions import (
+    CLOSE,
     config_line,
     given_script,
     level_constant,
@@ -87,6 +88,7 @@ def ort_save(trip: Trip, step: OrtSave) -> Stage:
     trip.run(
         *prepare_folder(trip, data_file, keeps_references),
         *session_script(trip, trip.stage, step.load, options),
+        CLOSE,
     )
     stage = trip.scripted(path, graph_changed=True)
     if step.format == "onnx":
@@ -126,6 +128,7 @@ def compile_model(trip: Trip, step: Compile) -> Stage:
         *lines,
         f"compiler = ort.ModelCompiler(options, given, {', '.join(arguments)})",
         _COMPILE_TO[step.target].format(path=trip.spell(path)),
+        CLOSE,
         *collecting,
     )
     stage = trip.scripted(path, graph_changed=True)

@@ -1,15 +1,21 @@
-"""Script lines that open a session: its options, and each way to hand ORT a model."""
+"""Script lines that open and close a session: its options, and each way to hand ORT a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from onnx import helper
 
 from ort_roundtrip.roundtrip.trip import Routes, Stage, Trip
 from ort_roundtrip.runtime.providers import Provider
 from ort_roundtrip.runtime.runtime import Runtime
+from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.storage.tensors import is_external, span_of
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.case import Options
+
+# Each step closes what it opens. ORT can crash as it frees a session, which must not be laid to a
+# later step or case, and Windows renames no folder while a session has a file in it open.
+CLOSE = "session = compiler = None"
 
 _LEVELS = {"off": "DISABLE_ALL"}
 _READ_MODEL = "with open(model, 'rb') as stream:\n    given = stream.read()"
@@ -76,6 +82,19 @@ def session_script(
     """Lines that set `session`."""
     loading = [*given_script(trip, stage, load, options), *more_options]
     return opening_script((on or trip.rig.runtime).provider, options or trip.case.options, loading)
+
+
+@contextmanager
+def closing_session(trip: Trip, on: Runtime) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        if on.worker.is_running:
+            # The first fault is the one to report.
+            with suppress(WorkerFault):
+                trip.ask(CLOSE, on=on)
+        raise
+    trip.run(CLOSE, on=on)
 
 
 @LOADS.add("path")
