@@ -116,9 +116,13 @@ class Wheelhouse:
 
 
 @pytest.fixture
-def wheelhouse(tmp_path_factory):
+def needs_uv():
     if os.name == "nt" and hasattr(ctypes.windll.ntdll, "wine_get_version"):
         pytest.skip("uv needs a system library that Wine 8 lacks")
+
+
+@pytest.fixture
+def wheelhouse(needs_uv, tmp_path_factory):
     return Wheelhouse(tmp_path_factory.mktemp("wheelhouse"))
 
 

@@ -131,7 +131,7 @@ def test_unknown_version(publish, shell):
 
 
 @pytest.mark.parametrize("trouble", ["offline", "refused"])
-def test_no_network(trouble, monkeypatch, tmp_path):
+def test_no_network(trouble, needs_uv, monkeypatch, tmp_path):
     monkeypatch.setenv("ORT_ROUNDTRIP_CACHE", str(tmp_path))
     monkeypatch.setenv("UV_NO_CACHE", "1")
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")

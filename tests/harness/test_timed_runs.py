@@ -37,7 +37,7 @@ def test_slower_step_fails_with_benchmarks_off_and_has_a_bundle_that_shows_it(sl
     assert (ran.code, verdict(ran, "run")) == (1, "slower"), ran.output
     (finding,) = (row for row in ran.new_findings if ": run takes" in row["message"])
     bundle = ran.out / finding["bundle"]
-    assert "run takes" in shell.run(slow, bundle / "reproduce.py").last_line
+    assert "AssertionError: run takes" in shell.run(slow, bundle / "reproduce.py").output
     assert shell.command("replay", bundle, f"--ort={slow}").last_line.startswith("reproduced")
 
 
