@@ -113,16 +113,15 @@ _BEYOND_OPENVINO = {
     "block.kind=passthrough": "loses an output that depends on no input",
     **dict.fromkeys(_EMPTY_TENSORS, "fails on most tensors that have no elements"),
 }
+# Left to itself, OpenVINO computes in bfloat16 on the processors that have that, and on those with
+# VNNI it rounds the input of a quantized MatMul to 8 bits.
+_IN_FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
 
 PROVIDERS = {
     "cpu": Provider(_CPU),
     "openvino": Provider(
         "OpenVINOExecutionProvider",
-        options={
-            "device_type": "CPU",
-            # Left to itself, it computes in bfloat16 on the processors that have that.
-            "load_config": json.dumps({"CPU": {"INFERENCE_PRECISION_HINT": "f32"}}),
-        },
+        options={"device_type": "CPU", "load_config": json.dumps({"CPU": _IN_FLOAT32})},
         plugin="onnxruntime_ep_openvino",
         own_routes=("disable-dynamic-shapes", "reshape-input"),
         refuses=_COMPILES_NODES | _BEYOND_OPENVINO,
