@@ -126,6 +126,13 @@ def test_entry_for_one_system_hides_nothing_on_another(written):
     assert not ledger.on("Linux").get("sample")
 
 
+@pytest.mark.parametrize(("owners", "is_met"), [(("if",), False), (("if", "loop"), True)])
+def test_clause_can_ask_how_deep_a_block_lies(written, owners, is_met):
+    (entry,) = read_ledger(written(LEDGER.replace('dtype = "float16"', "depth = 2")))
+    case = replace(CASE, model=Recipe((replace(SPARSE_HALF, owners=owners),)))
+    assert entry.is_triggered(case) == is_met
+
+
 def test_own_file_adds_to_the_shipped_entries(written):
     ids = [entry.id for entry in open_ledger(str(written(LEDGER))).entries]
     assert ids == [*(entry.id for entry in shipped_entries()), "sample"]

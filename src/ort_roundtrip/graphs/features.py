@@ -14,7 +14,8 @@ Part = dict[str, Any]
 
 
 def parts_of(case: Case, steps_begun: int | None = None) -> list[Part]:
-    return [{"part": value.tag} | _choices(value) for value in _values(case, steps_begun)]
+    parts = [{"part": value.tag} | _choices(value) for value in _values(case, steps_begun)]
+    return [part | {"depth": len(part["owners"])} if "owners" in part else part for part in parts]
 
 
 def part_keys() -> dict[str, set[str]]:
@@ -22,6 +23,7 @@ def part_keys() -> dict[str, set[str]]:
     kinds: tuple[type[Value], ...] = (Recipe, ModelFile, Block, Options, *Step.__subclasses__())
     keys = {kind.tag: {field.name for field in fields(kind)} for kind in kinds}
     keys[Block.tag].update(option for kind in BLOCKS.values() for option in kind.options)
+    keys[Block.tag].add("depth")
     return keys
 
 
