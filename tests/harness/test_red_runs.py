@@ -142,6 +142,13 @@ def test_sound_runtime_stays_green_and_leaves_only_its_report(plant, shell):
     assert list(shell.folder.iterdir()) == [ran.out]
 
 
+def test_terse_layout_of_a_prepacked_weight_is_no_false_alarm(tmp_path):
+    packing = OrtSave(data_file="w.bin", prepacks=True)
+    steps = (packing, Externalize(file_per_tensor=True, terse=True), FixShapes("ort-command"))
+    with open_campaign(Settings(tmp_path)) as campaign:
+        assert run_case(Case(Recipe(), (*steps, Reload())), campaign.rig).status == "passed"
+
+
 def test_run_in_which_nothing_was_supported_fails(plant, shell):
     too_old = plant("ort.__version__ = '1.20.1'")
     ran = shell.command("run", f"--ort={too_old}", "-k", "mlp.onnxtxt and prepacked")

@@ -72,7 +72,8 @@ class DataFile:
             keys = {"location": location}
             if offset or not self._terse:
                 keys["offset"] = str(offset)
-            if not self._terse:
+            # Without a length, onnx reads to the end of the file, and so into the pre-packs.
+            if not self._terse or prepacked_spans(tensor):
                 keys["length"] = str(byte_size(tensor))
             for key, value in old.items():
                 if key.startswith("prepacked"):
