@@ -4,8 +4,6 @@ Each search runs with the ledger off. Afterwards the ledger only names what was 
 """
 
 import argparse
-import json
-import subprocess
 import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +11,7 @@ from itertools import product
 from pathlib import Path
 
 from packaging.version import Version
+from searching import search_report
 
 from ort_roundtrip.ledger import open_ledger
 from ort_roundtrip.output.bundle import read_bundle
@@ -41,19 +40,7 @@ LEDGER = open_ledger(None).on("Linux")
 def search(release: str, seed: int, seconds: float, out: Path) -> set[str]:
     """The ids of the ledger entries that the search's findings match."""
     folder = out / f"{release}-seed-{seed}"
-    flags = [
-        f"--ort={release}",
-        f"--ort-seed={seed}",
-        f"--ort-explore={seconds}",
-        f"--ort-out={folder}",
-    ]
-    command = [sys.executable, "-m", "ort_roundtrip", "run", "--ort-ledger=off", *flags]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode not in (0, 1):
-        sys.exit(done.stdout + done.stderr)
-    report = json.loads((folder / "report.json").read_text(encoding="utf-8"))
-    if report["search_seconds"] < seconds - 0.1:
-        sys.exit(f"The search ended early.\n{done.stdout}")
+    report = search_report(seconds, seed, folder, f"--ort={release}", "--ort-ledger=off")
     found, unlisted = set(), []
     for row in report["findings"]:
         bundle = read_bundle(folder / row["bundle"])

@@ -5,10 +5,8 @@ compares their outputs, all in one process. The two take turns, on one core and 
 """
 
 import argparse
-import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,6 +19,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
+from searching import search_report
 
 LEAST_SHARE, LEAST_SCALING = 1 / 5, 1.6
 
@@ -59,15 +58,8 @@ def bare_rate(cores: int, seconds: float) -> float:
 
 def search_rate(cores: int, seconds: float, seed: int) -> float:
     with tempfile.TemporaryDirectory() as out:
-        flags = [f"--ort-explore={seconds}", f"--ort-seed={seed}", f"--ort-out={out}"]
         workers = ["-n", str(cores)] if cores > 1 else []
-        command = [sys.executable, "-m", "ort_roundtrip", "run", *flags, *workers]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode not in (0, 1):
-            sys.exit(done.stdout + done.stderr)
-        report = json.loads(Path(out, "report.json").read_text(encoding="utf-8"))
-    if report["search_seconds"] < seconds - 0.1:
-        sys.exit(f"The search ended early.\n{done.stdout}")
+        report = search_report(seconds, seed, Path(out), *workers)
     return sum(report["cases"].values()) / report["search_seconds"]
 
 
