@@ -9,7 +9,7 @@ from typing import Any
 
 from ort_roundtrip.compare import Tolerance, arrays, distance, first_difference
 from ort_roundtrip.roundtrip.runner import run_case
-from ort_roundtrip.roundtrip.sessions import config_line, session_script
+from ort_roundtrip.roundtrip.sessions import CLOSE, config_line, session_script
 from ort_roundtrip.roundtrip.trip import PRELUDE, Stage, Trip
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import WorkerFault
@@ -91,7 +91,7 @@ def _in_session(
     lines = [PRELUDE, *session_script(trip, stage, more_options=options, on=runtime), line]
     feed = trip.feeds[trip.stage.sizes or next(iter(trip.feeds))]
     values = {"root": str(trip.root), "source": str(trip.source.path), "feed": feed}
-    return trip.ask("\n".join([*lines, "session = None"]), runtime, **values)
+    return trip.ask("\n".join([*lines, CLOSE]), runtime, **values)
 
 
 def _differences(before: Counter[str] | None, after: Counter[str] | None) -> str:
