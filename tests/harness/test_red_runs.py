@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from ort_roundtrip import Case, Externalize, FixShapes, OrtSave, Recipe, Reload
+from ort_roundtrip import Case, Externalize, FixShapes, Options, OrtSave, Recipe, Reload
 from ort_roundtrip.campaign.campaign import open_campaign
 from ort_roundtrip.roundtrip.runner import run_case
 from ort_roundtrip.settings import Settings
@@ -37,6 +37,23 @@ ABORT_ON_CLOSE = """
     def on_load(session):
         if session.has_data_file:
             session.deleter = type("Deleter", (), {"__del__": lambda self: os._exit(3)})()
+"""
+TOOL_DROPS_A_WEIGHT = """
+    from onnxruntime.tools import onnx_model_utils
+
+    onnx_model_utils.make_dim_param_fixed = lambda graph, *_: graph.ClearField("initializer")
+"""
+EACH_SAVE_ADDS_MORE = """
+    saves = []
+
+    def on_load(session):
+        if session.saved_to:
+            saves.append(session.saved_to)
+            saved = onnx.load(session.saved_to)
+            spare = np.ones(1024 * len(saves), "float32")
+            saved.graph.initializer.append(onnx.numpy_helper.from_array(spare, f"s{len(saves)}"))
+            os.remove(os.path.join(os.path.dirname(session.saved_to), "w.bin"))
+            onnx.save(saved, session.saved_to, save_as_external_data=True, location="w.bin")
 """
 SEGFAULT = """
     import faulthandler
@@ -106,6 +123,22 @@ def test_input_that_a_save_damaged_is_a_finding_after_a_rewrite(plant, tmp_path,
     with open_campaign(Settings(tmp_path, runtime=str(faulty))) as campaign:
         finding = campaign.check(case).outcome.finding
     assert (finding.stage, finding.symptom) == ("reload", "error")
+    assert message in finding.message
+
+
+@pytest.mark.parametrize(
+    ("fault", "steps", "message"),
+    [
+        (TOOL_DROPS_A_WEIGHT, (Externalize(), FixShapes("ort-functions")), "is gone"),
+        (EACH_SAVE_ADDS_MORE, (OrtSave(data_file="w.bin"),) * 2, "a second save grew"),
+    ],
+    ids=["lost", "growth"],
+)
+def test_audit_compares_a_step_with_the_one_before(plant, tmp_path, fault, steps, message):
+    case = Case(Recipe(), (*steps, Reload()), Options(level="off"))
+    with open_campaign(Settings(tmp_path, runtime=str(plant(fault)))) as campaign:
+        finding = run_case(case, campaign.rig).finding
+    assert finding.symptom == "bad-layout"
     assert message in finding.message
 
 
