@@ -88,6 +88,9 @@ def distance(want: Array, have: Array) -> float:
 
 
 def _wrong_values(want: Array, have: Array, tolerance: Tolerance) -> str | None:
+    if want is have:
+        # The worker found the bytes equal, and did not send them again.
+        return None
     wrong = np.asarray(want != have)
     if not wrong.any():
         return None

@@ -54,3 +54,29 @@ def test_next_call_works_after_a_fault(worker, script, timeout, symptom, message
         worker.call(script, timeout)
     assert fault.value.symptom == symptom
     assert worker.call("result = 1 + 1", 60) == 2
+
+
+def test_repeated_array_is_sent_once_and_one_changed_bit_is_no_repeat(worker):
+    first = worker.call("result = x = np.zeros((2, 50_000), 'float32')", 60, reset=True)
+    assert worker.call("result = x.copy()", 60) is first
+    # In place, as a session may reuse an output's memory. -0.0 even compares equal to 0.0.
+    changed = worker.call("x[-1, -1] = -0.0; result = x", 60)
+    assert np.signbit(changed).sum() == 1
+    assert not np.signbit(first).any()
+
+
+@pytest.mark.parametrize("other", ["x.reshape(2, -1)", "x.view('int32')", "x[:-1]"])
+def test_same_bytes_in_another_form_are_no_repeat(worker, other):
+    x = worker.call("result = x = np.zeros(100_000, 'float32')", 60, reset=True)
+    want = eval(other, {"x": x})
+    np.testing.assert_array_equal(worker.call(f"result = {other}", 60), want, strict=True)
+
+
+@pytest.mark.parametrize("ending", ["reset", "restart"])
+def test_repeats_stay_in_step_after_a_new_start(worker, ending):
+    old, new = np.arange(100_000), -np.arange(100_000)
+    worker.call("result = x", 60, reset=True, x=old)
+    if ending == "restart":
+        worker.stop()
+    for reset, array in [(ending == "reset", new), (False, old), (False, new), (False, old)]:
+        np.testing.assert_array_equal(worker.call("result = x", 60, reset=reset, x=array), array)

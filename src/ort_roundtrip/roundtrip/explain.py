@@ -90,8 +90,7 @@ def _in_session(
     """It needs nothing from earlier calls, as the worker may be a new one."""
     lines = [PRELUDE, *session_script(trip, stage, more_options=options, on=runtime), line]
     feed = trip.feeds[trip.stage.sizes or next(iter(trip.feeds))]
-    values = {"root": str(trip.root), "source": str(trip.source.path), "feed": feed}
-    return trip.ask("\n".join([*lines, CLOSE]), runtime, **values)
+    return trip.ask("\n".join([*lines, CLOSE]), runtime, source=str(trip.source.path), feed=feed)
 
 
 def _differences(before: Counter[str] | None, after: Counter[str] | None) -> str:

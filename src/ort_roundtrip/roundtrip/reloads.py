@@ -38,11 +38,11 @@ def _alone_elsewhere(trip: Trip, stage: Stage) -> Iterator[None]:
     elsewhere.mkdir(exist_ok=True)
     (trip.root / name).rename(elsewhere / name)
     trip.root.rename(gone)
+    trip.moved_root = elsewhere
     try:
-        trip.ask("root = moved", moved=str(elsewhere))
         yield
-        trip.ask("root = moved", moved=str(trip.root))
     finally:
+        trip.moved_root = None
         gone.rename(trip.root)
         (elsewhere / name).rename(trip.root / name)
 

@@ -1,7 +1,6 @@
 """Take a case through its steps, and judge what comes of it."""
 
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from ort_roundtrip.roundtrip.trip import PRELUDE, Fault, Rig, Stage, Trip
 from ort_roundtrip.roundtrip.verdict import outcome_of
 from ort_roundtrip.runtime.releases import missing_features, newest_opset
 from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.storage.tensors import checksum, read_file
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Outcome
 from ort_roundtrip.values.steps import (
@@ -153,9 +153,9 @@ def _require_support(trip: Trip, newest: int) -> None:
 
 def _travel(trip: Trip) -> None:
     rig = trip.rig
-    values = {"root": str(trip.root), "source": str(trip.source.path)}
+    feeds, source = list(trip.feeds.values()), str(trip.source.path)
     for runtime in [rig.runtime] if rig.baseline is rig.runtime else [rig.runtime, rig.baseline]:
-        trip.ask(PRELUDE, on=runtime, reset=True, feeds=list(trip.feeds.values()), **values)
+        trip.ask(PRELUDE, on=runtime, reset=True, feeds=feeds, source=source)
     try:
         establish_baseline(trip)
     except (Fault, WorkerFault) as fault:
@@ -189,7 +189,7 @@ def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:
         stat = path.stat()
         # A clock's tick is longer than a small step, but not than writing a large file.
         small = stat.st_size <= _LARGEST_TO_HASH
-        return stat.st_size, zlib.crc32(path.read_bytes()) if small else stat.st_mtime_ns
+        return stat.st_size, checksum(read_file(path)) if small else stat.st_mtime_ns
 
     paths = [stage.path, *(stage.folder / name for name in stage.data_files)]
     return {path: fingerprint(path) for path in paths}

@@ -116,6 +116,8 @@ class Trip:
     source: Stage
     # Every set of inputs that the case uses. Scripts know them as the list `feeds`.
     feeds: dict[Sizes, Feed]
+    # What scripts know as `root`, while a reload has the stage's folder somewhere else.
+    moved_root: Path | None = None
     stage: Stage = field(init=False)
     # The stage that the last step to change the model started from.
     previous: Stage = field(init=False)
@@ -158,8 +160,8 @@ class Trip:
 
     def ask(self, script: str, on: Runtime | None = None, **values: Any) -> Any:
         """Run lines that the standalone script has no use for."""
-        worker = (on or self.rig.runtime).worker
-        return worker.call(script, self.rig.timeout_for(self.subject), **values)
+        worker, root = (on or self.rig.runtime).worker, str(self.moved_root or self.root)
+        return worker.call(script, self.rig.timeout_for(self.subject), root=root, **values)
 
     def script_so_far(self) -> list[str]:
         return [*(self.written or self.stage).script, *self.lines]

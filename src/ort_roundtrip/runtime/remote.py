@@ -6,21 +6,50 @@ This file runs under any Python that ORT supports, so it imports nothing from th
 from __future__ import annotations
 
 import ctypes
+import functools
 import json
 import os
 import signal
 import struct
 import sys
+from types import CodeType
 from typing import IO, Any
 
 import numpy as np
 
+# Below this, looking for an earlier copy costs more than sending the array.
+_SMALLEST_KEPT = 1 << 14
+_MOST_KEPT = 1 << 27
 
-def send(stream: IO[bytes], message: Any) -> None:
-    """JSON, then each array's bytes. Unlike a pickle, that works between numpy versions."""
-    blobs: list[bytes] = []
 
-    def describe(value: Any) -> Any:
+class Channel:
+    """Messages as JSON, then each array's bytes. Unlike a pickle, that works across numpy versions.
+
+    Most of a case's sessions give the same outputs, and those can be megabytes. So an array that is
+    bit for bit one sent before goes as that one's number, and arrives as the same object.
+    """
+
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self._incoming, self._outgoing = incoming, outgoing
+        self.forget()
+
+    def forget(self) -> None:
+        """Both ends must do this between the same two messages."""
+        # Copies, since an output may live in memory that its session reuses or frees.
+        self._sent: list[tuple[dict[str, Any], bytes]] = []
+        self._received: list[Any] = []
+
+    def send(self, message: Any) -> None:
+        blobs: list[bytes] = []
+        header = json.dumps(message, default=lambda value: self._describe(value, blobs)).encode()
+        self._outgoing.writelines([struct.pack("<Q", len(header)), header, *blobs])
+        self._outgoing.flush()
+
+    def receive(self) -> Any:
+        (length,) = struct.unpack("<Q", self._read(8))
+        return json.loads(self._read(length), object_hook=self._restore)
+
+    def _describe(self, value: Any, blobs: list[bytes]) -> Any:
         if isinstance(value, np.generic):
             return value.item()
         if not isinstance(value, np.ndarray):
@@ -28,29 +57,34 @@ def send(stream: IO[bytes], message: Any) -> None:
         about = {"$shape": value.shape, "dtype": value.dtype.str}
         if value.dtype.kind in "OU":
             return {**about, "strings": value.ravel().tolist()}
+        for number, (earlier, data) in enumerate(self._sent):
+            # The lengths are equal, and unlike ==, startswith compares with an array in place.
+            if earlier == about and data.startswith(value.ravel().view("uint8").data):
+                return {**about, "repeats": number}
         blobs.append(value.tobytes())
-        return {**about, "bytes": value.nbytes}
+        room = _MOST_KEPT - sum(len(data) for _, data in self._sent)
+        is_kept = _SMALLEST_KEPT <= value.nbytes <= room
+        if is_kept:
+            self._sent.append((about, blobs[-1]))
+        return {**about, "bytes": value.nbytes, "keep": is_kept}
 
-    header = json.dumps(message, default=describe).encode()
-    stream.writelines([struct.pack("<Q", len(header)), header, *blobs])
-    stream.flush()
-
-
-def receive(stream: IO[bytes]) -> Any:
-    def read(count: int) -> bytes:
-        data = stream.read(count)
-        if len(data) < count:
-            raise EOFError
-        return data
-
-    def restore(about: dict[str, Any]) -> Any:
+    def _restore(self, about: dict[str, Any]) -> Any:
         if "$shape" not in about:
             return about
         if "strings" in about:
             return np.array(about["strings"], object).reshape(about["$shape"])
-        return np.frombuffer(read(about["bytes"]), about["dtype"]).reshape(about["$shape"])
+        if "repeats" in about:
+            return self._received[about["repeats"]]
+        array = np.frombuffer(self._read(about["bytes"]), about["dtype"]).reshape(about["$shape"])
+        if about["keep"]:
+            self._received.append(array)
+        return array
 
-    return json.loads(read(struct.unpack("<Q", read(8))[0]), object_hook=restore)
+    def _read(self, count: int) -> bytes:
+        data = self._incoming.read(count)
+        if len(data) < count:
+            raise EOFError
+        return data
 
 
 def run(session: Any, feed: dict[str, Any]) -> dict[str, Any]:
@@ -103,9 +137,14 @@ def _describe_runtime() -> dict[str, Any]:
     }
 
 
+@functools.lru_cache(maxsize=512)
+def _compiled(script: str) -> CodeType:
+    return compile(script, "<string>", "exec")
+
+
 def serve() -> None:
     # The replies get the real stdout to themselves, so that what ORT prints cannot garble them.
-    replies = os.fdopen(os.dup(1), "wb")
+    channel = Channel(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
     # Ctrl-C reaches every process of a terminal. A worker that died of it could pass for a crash.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -118,21 +157,22 @@ def serve() -> None:
     names: dict[str, Any] = dict(shared)
     while True:
         try:
-            request = receive(sys.stdin.buffer)
+            request = channel.receive()
         except EOFError:
             return
         if request["reset"]:
             names.clear()
             names.update(shared)
+            channel.forget()
         names.update(request["values"])
         try:
-            exec(request["script"], names)
+            exec(_compiled(request["script"]), names)
             reply = {"result": names.pop("result", None)}
         except (Exception, SystemExit) as error:
             reply = {"error": f"{type(error).__name__}: {error}"}
         # Windows cannot rename or remove a process's working folder.
         os.chdir(home)
-        send(replies, reply)
+        channel.send(reply)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime import remote
@@ -60,9 +60,11 @@ class Worker:
         return self._request(script, timeout, reset, values)
 
     def _request(self, script: str, timeout: float, reset: bool, values: dict[str, Any]) -> Any:
-        with self._watched(timeout) as (requests, replies):
-            remote.send(requests, {"script": script, "values": values, "reset": reset})
-            reply = remote.receive(replies)
+        with self._watched(timeout):
+            self._channel.send({"script": script, "values": values, "reset": reset})
+            if reset:
+                self._channel.forget()
+            reply = self._channel.receive()
         if "error" in reply:
             # The folder's name differs from one worker to the next, and means nothing.
             raise WorkerFault("error", reply["error"].strip().replace(self._home, "<tmp>/cwd"))
@@ -108,7 +110,11 @@ class Worker:
             )
             _widen_replies(self._process)
             self._watchdog = Watchdog(self._process)
-            with self._watched(_START_SECONDS) as (_, replies):
+            requests, replies = self._process.stdin, self._process.stdout
+            assert requests is not None
+            assert replies is not None
+            self._channel = remote.Channel(replies, requests)
+            with self._watched(_START_SECONDS):
                 if not any(line.rstrip().endswith(_GREETING.encode()) for line in replies):
                     raise EOFError
             self._request(_FIRST_SCRIPT, _START_SECONDS, False, {})
@@ -122,15 +128,13 @@ class Worker:
             ) from None
 
     @contextlib.contextmanager
-    def _watched(self, timeout: float) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        """The process's input and output. Its death or its silence becomes a fault."""
+    def _watched(self, timeout: float) -> Iterator[None]:
+        """The process's death or silence becomes a fault."""
         process = self._process
         assert process is not None
-        assert process.stdin is not None
-        assert process.stdout is not None
         self._watchdog.arm(timeout)
         try:
-            yield process.stdin, process.stdout
+            yield
             # Killed just as it answered, it would seem to crash in the next, innocent call.
             if self._watchdog.disarm():
                 raise EOFError

@@ -13,6 +13,7 @@ from ort_roundtrip.storage.tensors import (
     Span,
     byte_size,
     checksum,
+    chunks,
     is_external,
     prepacked_spans,
     span_of,
@@ -141,7 +142,7 @@ def checksums(model: onnx.ModelProto, folder: Path) -> Checksums:
     for held in held_tensors(model):
         name = f"{held.name} ({held.place})" if held.place.startswith("sparse") else held.name
         found[name, held.tensor.data_type, tuple(held.tensor.dims)].add(
-            checksum(held.tensor, folder)
+            checksum(chunks(held.tensor, folder))
         )
     return dict(found)
 

@@ -2,12 +2,12 @@
 
 import hashlib
 import math
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import onnx
+import xxhash
 from onnx import TensorProto, helper, numpy_helper
 
 from ort_roundtrip.errors import InputError
@@ -116,11 +116,12 @@ def read_span(folder: Path, span: Span) -> Iterator[bytes]:
             yield chunk
 
 
-def checksum(tensor: TensorProto, folder: Path) -> int:
-    value = 0
-    for chunk in chunks(tensor, folder):
-        value = zlib.crc32(chunk, value)
-    return value
+def checksum(parts: Iterable[bytes]) -> int:
+    """To tell whether bytes have changed. It is never stored."""
+    digest = xxhash.xxh3_64()
+    for part in parts:
+        digest.update(part)
+    return digest.intdigest()
 
 
 def read_file(path: Path) -> Iterator[bytes]:
