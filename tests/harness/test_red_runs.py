@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from ort_roundtrip import Case, Externalize, FixShapes, Options, OrtSave, Recipe, Reload
+from ort_roundtrip import Block, Case, Externalize, FixShapes, Options, OrtSave, Recipe, Reload
 from ort_roundtrip.campaign.campaign import open_campaign
 from ort_roundtrip.roundtrip.runner import run_case
 from ort_roundtrip.settings import Settings
@@ -140,6 +140,16 @@ def test_audit_compares_a_step_with_the_one_before(plant, tmp_path, fault, steps
         finding = run_case(case, campaign.rig).finding
     assert finding.symptom == "bad-layout"
     assert message in finding.message
+
+
+def test_output_that_is_no_tensor_in_any_session_fails_the_control(plant, tmp_path):
+    faulty = plant("def on_run(session, outputs): outputs[0] = object()")
+    # Too large for onnx.reference, so the sessions have only each other to disagree with.
+    case = Case(Recipe((Block(size=65_536),)), PLAINEST.steps)
+    with open_campaign(Settings(tmp_path, runtime=str(faulty))) as campaign:
+        finding = run_case(case, campaign.rig).finding
+    assert (finding.stage, finding.symptom) == ("control", "wrong-shape")
+    assert "came as <object>" in finding.message
 
 
 def test_crash_on_closing_a_session_is_laid_to_the_step_that_opened_it(plant, tmp_path):

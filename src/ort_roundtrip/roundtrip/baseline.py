@@ -72,7 +72,21 @@ def run_feeds(trip: Trip, opening: Sequence[str], points: Sequence[Sizes], **how
     """Open a session and run it on each set of inputs in turn."""
     indices = [list(trip.feeds).index(sizes) for sizes in points]
     line = f"result = [(i, run(session, feeds[i])) for i in {indices}]"
-    return {list(trip.feeds)[i]: outputs for i, outputs in trip.run(*opening, line, **how)}
+    runs = {list(trip.feeds)[i]: outputs for i, outputs in trip.run(*opening, line, **how)}
+    if trip.subject.is_generated:
+        _require_dense(runs)
+    return runs
+
+
+def _require_dense(runs: Runs) -> None:
+    """Of any other object the worker sends only the type's name, and two of those always agree."""
+    for name, value in (output for outputs in runs.values() for output in outputs.items()):
+        if isinstance(value, str):
+            raise Fault(
+                "wrong-shape",
+                f"output {name!r} is declared as a dense tensor, but came as {value}",
+                f"assert all(type(o[{name!r}]) is np.ndarray for _, o in result), 'not dense'",
+            )
 
 
 def judge(trip: Trip, got: Runs, against: str = "") -> None:
