@@ -15,6 +15,7 @@ pytest_plugins = [
     "ort_roundtrip.plugin.shipped.large",
     "ort_roundtrip.plugin.shipped.pinned",
     "ort_roundtrip.plugin.shipped.searches",
+    "ort_roundtrip.plugin.shipped.sizes",
 ]
 
 settings.register_profile(

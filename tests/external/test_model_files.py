@@ -5,27 +5,26 @@ import pytest
 from ort_roundtrip import Externalize, FixShapes, OrtSave, Reload
 
 
-def test_model_runs_as_given(roundtrip, own_model):
-    outcome = roundtrip(own_model).reload().assert_matches_baseline()
-    assert not outcome.unsupported, "this runtime cannot run the model at all"
+def test_model_runs_as_given(roundtrip, own_model, sizes_for):
+    trip = roundtrip(own_model).reload(Reload(sizes=sizes_for(own_model)[:1]))
+    assert not trip.assert_matches_baseline().unsupported, "this runtime cannot run it at all"
 
 
 @pytest.mark.parametrize("writer", ["ours", "onnx"])
-def test_model_matches_when_externalized(roundtrip, model_file, writer):
-    several_shapes = Reload(sizes=((2, 16, 7), (1, 5, 3)))
+def test_model_matches_when_externalized(roundtrip, model_file, sizes_for, writer):
     trip = roundtrip(model_file).externalize(Externalize(writer, threshold=128))
-    trip.reload(several_shapes).assert_matches_baseline()
+    trip.reload(Reload(sizes=sizes_for(model_file))).assert_matches_baseline()
 
 
 @pytest.mark.parametrize("prepacks", [False, True], ids=["plain", "prepacked"])
-def test_model_matches_when_saved_by_ort(roundtrip, model_file, prepacks):
-    save = OrtSave(data_file="model.data", prepacks=prepacks)
-    roundtrip(model_file).save(save).reload(Reload(sizes=((2, 16, 7),))).assert_matches_baseline()
+def test_model_matches_when_saved_by_ort(roundtrip, model_file, sizes_for, prepacks):
+    trip = roundtrip(model_file).save(OrtSave(data_file="model.data", prepacks=prepacks))
+    trip.reload(Reload(sizes=sizes_for(model_file)[:1])).assert_matches_baseline()
 
 
 @pytest.mark.parametrize("route", ["ours", "ort-functions", "override-name"])
-def test_model_matches_with_fixed_shapes(roundtrip, model_file, route):
+def test_model_matches_with_fixed_shapes(roundtrip, model_file, sizes_for, route):
     trip = roundtrip(model_file).externalize(Externalize(threshold=128))
-    for sizes in ((2, 16, 7), (1, 5, 3)):
+    for sizes in sizes_for(model_file):
         trip = trip.fix_shapes(FixShapes(route, sizes)).reload()
     trip.assert_matches_baseline()

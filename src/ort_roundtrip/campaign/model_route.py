@@ -10,7 +10,7 @@ import onnx
 
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.roundtrip.own_model import InputsRefused
-from ort_roundtrip.roundtrip.runner import Attempt, attempt
+from ort_roundtrip.roundtrip.runner import Attempt, attempt, run_case
 from ort_roundtrip.roundtrip.subject import Sizes
 from ort_roundtrip.roundtrip.trip import Rig, Stage, Trip
 from ort_roundtrip.shapes.dimensions import fed_inputs
@@ -95,6 +95,21 @@ def attempt_model(
         # What is run later, to explain a finding, is no part of the log.
         attempted.trip.rig = rig
         yield attempted
+
+
+def sizes_taken(
+    given: ModelFile, wanted: tuple[Sizes, ...], rig: Rig, seed: int
+) -> tuple[Sizes, ...]:
+    """`wanted`, unless the model refuses those. Then the first of `check`'s that it runs on."""
+    refusals = []
+    for sizes in (wanted, *_SIZES_TO_TRY):
+        try:
+            run_case(Case(given, (Reload(sizes=sizes),), Options("off"), seed), rig)
+        except InputsRefused as refusal:
+            refusals.append(refusal)
+        else:
+            return sizes
+    raise refusals[0]
 
 
 def _steps(model: onnx.ModelProto, sizes: tuple[Sizes, ...], rig: Rig) -> tuple[Step, ...]:

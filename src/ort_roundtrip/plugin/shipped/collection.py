@@ -18,8 +18,6 @@ from ort_roundtrip.values.models import ModelFile
 # Not a default -m in the configuration, which any other -m would replace.
 _OPT_IN_MARKERS = {"large", "planted"}
 _DRAWN_TO_TIME = 2
-# Enough rows for a generated model's run to be arithmetic. A real model's is at any size.
-_GENERATED_SIZES, _OWN_SIZES = (64,), (1, 16)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -41,8 +39,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     session, wanted = activate(metafunc.config), metafunc.fixturenames
     own = [(Path(path).name, ModelFile(path)) for path in session.settings.models]
 
-    def offer(names: str, choices: list[tuple[str, object]]) -> None:
-        metafunc.parametrize(names, [c for _, c in choices], ids=[name for name, _ in choices])
+    def offer(fixture: str, choices: list[tuple[str, object]]) -> None:
+        metafunc.parametrize(fixture, [c for _, c in choices], ids=[name for name, _ in choices])
 
     if "model_file" in wanted:
         shipped = sorted((suite_root() / "models").glob("*.onnxtxt"))
@@ -50,8 +48,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "own_model" in wanted:
         offer("own_model", [*own])
     if "timed_model" in wanted:
-        generated = [(name, (model, _GENERATED_SIZES)) for name, model in _timed(session).items()]
-        offer("timed_model, sizes", [*generated, *((n, (m, _OWN_SIZES)) for n, m in own)])
+        offer("timed_model", [*_timed(session).items(), *own])
     if "pinned_case" in wanted:
         paths = sorted((suite_root() / "fixtures" / "cases").glob("*.json"))
         paths += [entry.pinned_case for entry in session.campaign.rig.ledger.entries]

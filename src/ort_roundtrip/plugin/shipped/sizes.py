@@ -1,0 +1,38 @@
+"""The sizes at which the suite runs and times a model. A user's model may take only a few."""
+
+from collections.abc import Callable
+from functools import cache
+
+import pytest
+
+from ort_roundtrip.campaign.model_route import sizes_taken
+from ort_roundtrip.plugin import activate
+from ort_roundtrip.roundtrip.subject import Sizes
+from ort_roundtrip.values.models import ModelFile, Recipe
+
+# Batch, sequence and cache.
+_TO_RUN: tuple[Sizes, ...] = ((2, 16, 7), (1, 5, 3))
+# Enough rows for a generated model's run to be arithmetic. A real model's is at any size.
+_TO_TIME_GENERATED, _TO_TIME_OWN = (64,), (1, 16)
+
+
+@pytest.fixture(scope="session")
+def sizes_for(pytestconfig: pytest.Config) -> Callable[..., tuple[Sizes, ...]]:
+    """`sizes_for(model)` is one or more sets of sizes that the model runs on."""
+    campaign = activate(pytestconfig).campaign
+
+    @cache
+    def choose(model: ModelFile, wanted: tuple[Sizes, ...] = _TO_RUN) -> tuple[Sizes, ...]:
+        if model.path not in campaign.settings.models:
+            return wanted
+        return sizes_taken(model, wanted, campaign.rig, campaign.settings.seed)
+
+    return choose
+
+
+@pytest.fixture
+def sizes(timed_model: Recipe | ModelFile, sizes_for: Callable[..., tuple[Sizes, ...]]) -> Sizes:
+    """Those at which `timed_model` is timed."""
+    if isinstance(timed_model, Recipe):
+        return _TO_TIME_GENERATED
+    return sizes_for(timed_model, (_TO_TIME_OWN,))[0]
