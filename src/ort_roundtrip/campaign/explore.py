@@ -3,18 +3,17 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 
 from ort_roundtrip.campaign.backlog import Backlog
 from ort_roundtrip.campaign.campaign import Campaign
 from ort_roundtrip.campaign.investigation import Lead
 from ort_roundtrip.graphs.features import features_of
-from ort_roundtrip.roundtrip.siblings import run_siblings
+from ort_roundtrip.roundtrip.runner import run_case
 from ort_roundtrip.runtime.releases import missing_features
 from ort_roundtrip.search.causes import signature
-from ort_roundtrip.search.coverage import PairSeeker, draw_siblings
-from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.outcome import Outcome
+from ort_roundtrip.search.coverage import PairSeeker
+from ort_roundtrip.search.draw import draw_case
 
 # Shares of the time for shrinking and confirming: along the way, and in all.
 _EARLY_SHARE, _WHOLE_SHARE = 0.15, 0.4
@@ -24,9 +23,7 @@ _USUAL_SECONDS, _SHARE_PER_FINDING = 3, 1 / 40
 _MOST_SKIPPED = 0.9
 _PROGRESS_SECONDS = 0.5
 # The heap of a process that opens session after session only grows.
-_MODELS_PER_WORKER = 100
-# They share its baseline. With more, too few models are left to find the optimizer's faults.
-_ROUTES_PER_MODEL = 4
+_CASES_PER_WORKER = 300
 
 
 class _Search:
@@ -38,42 +35,25 @@ class _Search:
         # For each trigger: the cases that had it, and those of them that failed in its way.
         self._tried: Counter[frozenset[str]] = Counter()
         self._failed: Counter[frozenset[str]] = Counter()
-        self._results = self._run_cases()
 
     def try_a_case(self) -> None:
-        case, outcome = next(self._results)
-        self._campaign.count(case, outcome, "generated")
-        looming = self._looming(case)
+        """Draw one, and run it unless it is likely to meet a fault that is already reported."""
+        campaign = self._campaign
+        case = draw_case(PairSeeker(self._rng, campaign.report.coverage, self._excluded))
+        features = features_of(case)
+        looming = [lead for lead in campaign.investigator.leads if lead.trigger <= features]
+        risks = (self._failed[lead.trigger] / (self._tried[lead.trigger] + 3) for lead in looming)
+        if self._rng.random() < min(max(risks, default=0), _MOST_SKIPPED):
+            return
+        if campaign.report.cases.total() % _CASES_PER_WORKER == _CASES_PER_WORKER - 1:
+            campaign.rig.stop_workers()
+        outcome = run_case(case, campaign.rig)
+        campaign.count(case, outcome, "generated")
         self._tried.update({lead.trigger for lead in looming})
         if outcome.finding and not outcome.finding.known:
             seen = signature(outcome.finding)
             self._failed.update({lead.trigger for lead in looming if lead.signature == seen})
             self._backlog.add(case, outcome.finding)
-
-    def close(self) -> None:
-        """Remove the files of a model that has routes left to run."""
-        self._results.close()
-
-    def _run_cases(self) -> Generator[tuple[Case, Outcome], None, None]:
-        rig, coverage = self._campaign.rig, self._campaign.report.coverage
-        while True:
-            for _ in range(_MODELS_PER_WORKER):
-                pick = PairSeeker(self._rng, coverage, self._excluded)
-                drawn = draw_siblings(pick, _ROUTES_PER_MODEL)
-                if cases := [case for case in drawn if self._is_worth_running(case)]:
-                    yield from run_siblings(cases, rig)
-            rig.stop_workers()
-
-    def _is_worth_running(self, case: Case) -> bool:
-        """Seldom, if the case is likely to meet a fault that is already reported."""
-        triggers = (lead.trigger for lead in self._looming(case))
-        risks = (self._failed[trigger] / (self._tried[trigger] + 3) for trigger in triggers)
-        return self._rng.random() >= min(max(risks, default=0), _MOST_SKIPPED)
-
-    def _looming(self, case: Case) -> list[Lead]:
-        leads = self._campaign.investigator.leads
-        features = features_of(case) if leads else set()
-        return [lead for lead in leads if lead.trigger <= features]
 
 
 def explore(
@@ -104,7 +84,6 @@ def explore(
                 next_progress = time.monotonic() + _PROGRESS_SECONDS
                 on_progress()
     finally:
-        search.close()
         # Also after Ctrl-C, so that nothing found is lost.
         backlog.close()
         report.search_seconds = searched_before + time.monotonic() - started

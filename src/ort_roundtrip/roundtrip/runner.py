@@ -18,8 +18,9 @@ from ort_roundtrip.roundtrip.saves import compile_model, externalize, ort_save
 from ort_roundtrip.roundtrip.subject import Sizes, Subject, subject_of
 from ort_roundtrip.roundtrip.trip import PRELUDE, Fault, Rig, Stage, Trip
 from ort_roundtrip.roundtrip.verdict import outcome_of
-from ort_roundtrip.runtime.releases import missing_features
+from ort_roundtrip.runtime.releases import missing_features, newest_opset
 from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.storage.tensors import checksum, read_file
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Outcome
 from ort_roundtrip.values.steps import (
@@ -43,6 +44,7 @@ STEPS: dict[type[Step], Callable[[Trip, Any], Stage]] = {
     Reload: reload,
 }
 _PRECEDENCE = ("failed", "known", "unsupported", "passed")
+_LARGEST_TO_HASH = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -54,50 +56,37 @@ class Attempt:
 
 
 def run_case(case: Case, rig: Rig, subject: Subject | None = None) -> Outcome:
-    was_spoiled = rig.may_be_spoiled
+    runtimes = (rig.runtime, rig.baseline)
+    was_spoiled = any(runtime.worker in rig.suspects for runtime in runtimes)
     with attempt(case, rig, subject) as attempted:
         outcome = attempted.outcome
-    return settled(case, outcome, rig, was_spoiled, subject)
-
-
-def settled(
-    case: Case, outcome: Outcome, rig: Rig, was_spoiled: bool, subject: Subject | None = None
-) -> Outcome:
-    """A failure may be only an earlier case's known memory error. Fresh workers decide that."""
     if was_spoiled and outcome.status == "failed":
+        # A known memory error in an earlier case may be all that this is.
         rig.stop_workers()
         return run_case(case, rig, subject)
-    rig.note_risk(case)
+    for runtime in runtimes:
+        if rig.ledger.may_spoil_worker(case, runtime.version):
+            rig.suspects.add(runtime.worker)
     return outcome
 
 
 @contextmanager
-def attempt(
-    case: Case, rig: Rig, subject: Subject | None = None, with_steps: bool = True
-) -> Iterator[Attempt]:
+def attempt(case: Case, rig: Rig, subject: Subject | None = None) -> Iterator[Attempt]:
     """Run the case, and keep its files until the block ends."""
     if not is_well_formed(case.steps):
         raise InputError("After a save in the .ort format, a model can only be moved or reloaded.")
-    subject = subject or subject_of(case, rig.newest_opset)
+    opset = min(newest_opset(runtime.version) for runtime in (rig.runtime, rig.baseline))
+    subject = subject or subject_of(case, opset)
     with tempfile.TemporaryDirectory(prefix="ort-case-", ignore_cleanup_errors=True) as folder:
         trip = _set_out(case, rig, subject, Path(folder).resolve() / "trip")
-        yield _attempt(trip, case.steps if with_steps else ())
+        yield _attempt(trip, opset)
 
 
-def branch(trunk: Trip, case: Case) -> Outcome:
-    """Take the case's steps from where `trunk` stands: at a baseline that has all its sizes."""
-    feeds = {sizes: trunk.feeds[sizes] for sizes in sizes_used(case)}
-    trip = Trip(case, trunk.rig, trunk.subject, trunk.root, trunk.source, feeds)
-    trip.expected = {sizes: trunk.expected[sizes] for sizes in feeds}
-    return _attempt(trip, case.steps).outcome
-
-
-def _attempt(trip: Trip, steps: tuple[Step, ...]) -> Attempt:
+def _attempt(trip: Trip, newest_opset: int) -> Attempt:
     ending = Outcome()
     try:
-        _require_support(trip)
-        _prepare(trip)
-        _travel(trip, steps)
+        _require_support(trip, newest_opset)
+        _travel(trip)
     except Unsupported as reason:
         ending = Outcome(unsupported=str(reason))
     except (Fault, WorkerFault) as fault:
@@ -128,11 +117,11 @@ def _set_out(case: Case, rig: Rig, subject: Subject, root: Path) -> Trip:
     (root / "source").mkdir(parents=True)
     if subject.path is None:
         path.write_bytes(subject.model.SerializeToString())
-    feeds = {sizes: subject.feeds(sizes) for sizes in sizes_used(case)}
+    feeds = {sizes: subject.feeds(sizes) for sizes in _sizes_used(case)}
     return Trip(case, rig, subject, root, Stage(path), feeds)
 
 
-def sizes_used(case: Case) -> list[Sizes]:
+def _sizes_used(case: Case) -> list[Sizes]:
     used: list[Sizes] = []
     is_fixed = False
     for step in case.steps:
@@ -144,7 +133,7 @@ def sizes_used(case: Case) -> list[Sizes]:
     return used or list(Reload().sizes)
 
 
-def _require_support(trip: Trip) -> None:
+def _require_support(trip: Trip, newest: int) -> None:
     features, limits = features_of(trip.case), trip.rig.runtime.provider.limits
     for feature in sorted(features & limits.keys()):
         raise Unsupported(limits[feature])
@@ -158,46 +147,52 @@ def _require_support(trip: Trip) -> None:
         raise Unsupported(f"{feature} needs ORT {missing[feature]}")
     imports = trip.subject.model.opset_import
     opset = max((entry.version for entry in imports if entry.domain in ("", "ai.onnx")), default=0)
-    if opset > (newest := trip.rig.newest_opset):
+    if opset > newest:
         raise Unsupported(f"the model has opset {opset}, and ORT {version} takes up to {newest}")
 
 
-def _prepare(trip: Trip) -> None:
-    """Give the workers the inputs, and the trip its expected outputs if it has none."""
+def _travel(trip: Trip) -> None:
     rig = trip.rig
     feeds, source = list(trip.feeds.values()), str(trip.source.path)
-    for runtime in rig.runtimes:
-        # After a reset, the worker would send those same outputs again in full.
-        trip.ask(PRELUDE, on=runtime, reset=not trip.expected, feeds=feeds, source=source)
-    if trip.expected:
-        return
+    for runtime in [rig.runtime] if rig.baseline is rig.runtime else [rig.runtime, rig.baseline]:
+        trip.ask(PRELUDE, on=runtime, reset=True, feeds=feeds, source=source)
     try:
         establish_baseline(trip)
     except (Fault, WorkerFault) as fault:
         if rig.baseline is rig.runtime or not trip.subject.is_generated:
             raise
         raise Unsupported(f"the baseline runtime has a fault here ({fault.symptom})") from None
-
-
-def _travel(trip: Trip, steps: tuple[Step, ...]) -> None:
-    trip.rig.observe(trip)
-    for step in steps:
+    rig.observe(trip)
+    for step in trip.case.steps:
         if trip.faults and isinstance(step, Externalize | FixShapes):
             # ORT may put up with what it saved. Other tools need not, and would only echo it.
             return
         trip.steps_begun += 1
         trip.stage_name, trip.lines, trip.written = step.tag, [], None
         read = (trip.dynamic if isinstance(step, FixShapes) else None) or trip.stage
-        before = read.fingerprints()
+        before = _fingerprints(read)
         stage = STEPS[type(step)](trip, step)
-        for path, fingerprint in read.fingerprints().items():
+        for path, fingerprint in _fingerprints(read).items():
             if fingerprint != before[path]:
                 raise Fault(
                     "bad-layout", f"the step changed {path.name!r}, which it should only read"
                 )
         if stage is not trip.stage:
             trip.previous, trip.stage = read, stage
-        trip.rig.observe(trip)
+        rig.observe(trip)
+
+
+def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:
+    def fingerprint(path: Path) -> tuple[int, int] | None:
+        if not path.exists():
+            return None
+        stat = path.stat()
+        # A clock's tick is longer than a small step, but not than writing a large file.
+        small = stat.st_size <= _LARGEST_TO_HASH
+        return stat.st_size, checksum(read_file(path)) if small else stat.st_mtime_ns
+
+    paths = [stage.path, *(stage.folder / name for name in stage.data_files)]
+    return {path: fingerprint(path) for path in paths}
 
 
 def _judged(trip: Trip, fault: Fault | WorkerFault) -> Attempt:

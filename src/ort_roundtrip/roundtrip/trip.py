@@ -11,12 +11,11 @@ import onnx
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.ledger import Ledger
 from ort_roundtrip.roundtrip.subject import Feed, Sizes, Subject
-from ort_roundtrip.runtime.releases import newest_opset
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import Worker, WorkerFault
 from ort_roundtrip.storage.audit import Checksums, checksums
 from ort_roundtrip.storage.reader import read_model
-from ort_roundtrip.storage.tensors import data_files, fingerprint
+from ort_roundtrip.storage.tensors import data_files
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Symptom
 
@@ -45,24 +44,6 @@ class Rig:
     suspects: set[Worker] = field(default_factory=set)
     # Called once the baseline stands, and after each step that ends.
     observe: "Callable[[Trip], None]" = lambda trip: None
-
-    @property
-    def runtimes(self) -> list[Runtime]:
-        return [self.runtime] if self.baseline is self.runtime else [self.runtime, self.baseline]
-
-    @property
-    def newest_opset(self) -> int:
-        return min(newest_opset(runtime.version) for runtime in self.runtimes)
-
-    @property
-    def may_be_spoiled(self) -> bool:
-        return any(runtime.worker in self.suspects for runtime in self.runtimes)
-
-    def note_risk(self, case: Case) -> None:
-        """Call this after the case has run."""
-        for runtime in (each for each in self.runtimes if each.worker not in self.suspects):
-            if self.ledger.may_spoil_worker(case, runtime.version):
-                self.suspects.add(runtime.worker)
 
     def timeout_for(self, subject: Subject) -> float:
         return self.timeout or (_GENERATED_TIMEOUT if subject.is_generated else _FILE_TIMEOUT)
@@ -123,11 +104,6 @@ class Stage:
     @cached_property
     def checksums(self) -> Checksums:
         return checksums(self.model, self.folder)
-
-    def fingerprints(self) -> dict[Path, tuple[int, int] | None]:
-        """Of its files as they are now."""
-        paths = [self.path, *(self.folder / name for name in self.data_files)]
-        return {path: fingerprint(path) for path in paths}
 
 
 @dataclass

@@ -3,13 +3,11 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from ort_roundtrip.graphs.features import features_of
-from ort_roundtrip.search.draw import draw_case, draw_steps
+from ort_roundtrip.search.draw import draw_case
 from ort_roundtrip.search.themes import THEMES, emphasis
-from ort_roundtrip.values.case import Case
 
 T = TypeVar("T")
 
@@ -79,13 +77,3 @@ class PairSeeker:
         new_pairs = len(self.chosen - self._coverage.partners.get(feature, _NONE))
         novelty = 1 + _NOVELTY_BONUS * new_pairs / (len(self.chosen) or 1)
         return novelty * emphasis(self._theme, feature)
-
-
-def draw_siblings(pick: PairSeeker, count: int) -> list[Case]:
-    """Up to that many cases that differ only in their steps."""
-    cases = [draw_case(pick)]
-    for _ in range(count - 1):
-        # These steps make no pairs with the last ones.
-        pick.chosen = features_of(cases[0], steps_begun=0)
-        cases.append(replace(cases[0], steps=draw_steps(pick)))
-    return list(dict.fromkeys(cases))

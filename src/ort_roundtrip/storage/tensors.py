@@ -14,7 +14,6 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.storage.walk import held_tensors
 
 CHUNK = 1 << 20
-_LARGEST_TO_HASH = 1 << 24
 _PACKED_BITS: dict[int, int] = {
     TensorProto.INT4: 4,
     TensorProto.UINT4: 4,
@@ -127,15 +126,6 @@ def checksum(parts: Iterable[bytes]) -> int:
 
 def read_file(path: Path) -> Iterator[bytes]:
     return read_span(path.parent, Span(path.name, 0, path.stat().st_size))
-
-
-def fingerprint(path: Path) -> tuple[int, int] | None:
-    if not path.exists():
-        return None
-    stat = path.stat()
-    # A clock's tick is longer than a small step, but not than writing a large file.
-    is_small = stat.st_size <= _LARGEST_TO_HASH
-    return stat.st_size, checksum(read_file(path)) if is_small else stat.st_mtime_ns
 
 
 def sha1(parts: Iterable[bytes]) -> str:
