@@ -69,10 +69,10 @@ def race(monkeypatch):
     """Race on made-up times: `ratio(pair, metric)`. Return the verdicts and the pairs it took."""
 
     def run(ratio, **terms):
-        pairs = []
+        pairs = run.careful = []
 
-        def made_up_pair(contenders, tallies, timeout, seconds):
-            pairs.append(None)
+        def made_up_pair(contenders, tallies, timeout, seconds, careful):
+            pairs.append(careful)
             for metric in METRICS:
                 tallies[0].seconds[metric] += [1] * 8
                 tallies[1].seconds[metric] += [ratio(len(pairs), metric)] * 8
@@ -89,6 +89,13 @@ def race(monkeypatch):
 def test_clear_answer_stops_the_race_early_and_an_unclear_one_at_its_limit(race):
     assert race(lambda pair, metric: 1) == (["same"] * 3, 3)
     assert race(lambda pair, metric: 1 + pair % 2) == (["inconclusive"] * 3, 8)
+
+
+def test_only_a_run_that_looks_slower_is_timed_with_more_care(race):
+    race(lambda pair, metric: 1 if pair == 3 else 2)
+    assert race.careful[:4] == [False, False, False, True]
+    race(lambda pair, metric: 2 if pair == 3 else 1)
+    assert not any(race.careful)
 
 
 def test_slower_stands_only_if_new_processes_show_it_too(race):

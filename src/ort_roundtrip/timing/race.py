@@ -57,9 +57,13 @@ def _heat(
     contenders: tuple[Contender, Contender], terms: Terms, timeout: float, wanted: list[str]
 ) -> Result:
     deadline, tallies = time.monotonic() + terms.seconds, (Tally(), Tally())
+    careful = False
     for pairs in range(1, _MOST_PAIRS + 1):
-        race_one_pair(contenders, tallies, timeout, terms.seconds / _FEWEST_PAIRS)
+        race_one_pair(contenders, tallies, timeout, terms.seconds / _FEWEST_PAIRS, careful)
         result = judge(*tallies, terms)
+        # Only a run that looks slower pays for care, so a green gate seldom does.
+        run = result.metrics["run"]
+        careful = run.verdict == "inconclusive" and run.ratio > run.margin
         verdicts = {result.metrics[metric].verdict for metric in wanted}
         # One `slower` decides the whole, so the others need not be settled.
         is_clear = "slower" in verdicts or "inconclusive" not in verdicts

@@ -25,6 +25,10 @@ _ROUNDS_PER_PAIR = 8
 # A machine's speed drifts within tens of milliseconds, so short turns pair best.
 _STEADY_TURNS = 3
 _LONGEST_TO_REPEAT = 0.05
+# On a noisy machine most of a round's error lies between its turns. For a short run, more turns
+# cost less than more processes do.
+_CAREFUL_TURNS = 9
+_LONGEST_FOR_CAREFUL_TURNS = 0.01
 
 _LOAD = """\
 session = None
@@ -80,11 +84,16 @@ class _Lane:
 
 
 def race_one_pair(
-    contenders: Sequence[Contender], tallies: Sequence[Tally], timeout: float, seconds: float
+    contenders: Sequence[Contender],
+    tallies: Sequence[Tally],
+    timeout: float,
+    seconds: float,
+    careful: bool,
 ) -> None:
     """In new processes, because each has a speed of its own, from where its memory happens to lie.
 
     It adds at least one round to the tallies, and begins no more after `seconds`.
+    If `careful`, a round spends longer on the steady run.
     """
     deadline = time.monotonic() + seconds
     core = random.SystemRandom().choice(_usable_cores())
@@ -97,7 +106,7 @@ def race_one_pair(
         for lane in _shuffled(lanes):
             lane.warm_up(core)
         for _ in range(_ROUNDS_PER_PAIR):
-            _round(lanes)
+            _round(lanes, careful)
             if time.monotonic() > deadline:
                 return
 
@@ -108,13 +117,14 @@ def _usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def _round(lanes: Sequence[_Lane]) -> None:
+def _round(lanes: Sequence[_Lane], careful: bool) -> None:
     loads = {lane: lane.load() for lane in _shuffled(lanes)}
-    is_quick = min(first_run for _, first_run in loads.values()) < _LONGEST_TO_REPEAT
-    turns = [
-        {lane: lane.run(rewarm=is_quick) for lane in _shuffled(lanes)}
-        for _ in range(_STEADY_TURNS if is_quick else 1)
-    ]
+    first_run = min(seconds for _, seconds in loads.values())
+    is_quick = first_run < _LONGEST_TO_REPEAT
+    count = _STEADY_TURNS if is_quick else 1
+    if careful and first_run < _LONGEST_FOR_CAREFUL_TURNS:
+        count = _CAREFUL_TURNS
+    turns = [{lane: lane.run(rewarm=is_quick) for lane in _shuffled(lanes)} for _ in range(count)]
     # The turns share their sessions, so together they are one sample: the middle one.
     turns.sort(key=lambda turn: turn[lanes[1]] / (turn[lanes[0]] + 1e-9))
     middle = turns[len(turns) // 2]
