@@ -4,9 +4,12 @@ import json
 import os
 import signal
 import sys
+import tempfile
 import time
 
 import pytest
+
+from ort_roundtrip.roundtrip.scratch import case_folder
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="it sends POSIX signals")
 
@@ -15,7 +18,8 @@ RUN = (sys.executable, "-m", "ort_roundtrip", "run")
 FAULT = """
     def on_load(session):
         if session.has_data_file:
-            open({struck!r}, "w").close()
+            with open(os.path.join({struck!r}, str(os.getppid())), "a") as strikes:
+                strikes.write("x")
             time.sleep(0.2)
             raise RuntimeError("the planted fault")
 """
@@ -30,6 +34,7 @@ def stop(plant, shell, tmp_path):
 
     def run(words, stop_it):
         struck, scratch = tmp_path / "struck", tmp_path / "scratch"
+        struck.mkdir()
         scratch.mkdir()
         python = plant(FAULT.format(struck=str(struck)))
         how = {
@@ -39,14 +44,10 @@ def stop(plant, shell, tmp_path):
             "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         }
         with shell.start(*RUN, f"--ort={python}", *words, reports=True, **how) as (process, out):
-            while not struck.exists():
+            # A case may strike twice, so a third strike in one search shows that a case has ended.
+            while not any(strikes.stat().st_size >= 3 for strikes in struck.iterdir()):
                 assert process.poll() is None, process.stdout.read()
                 time.sleep(0.05)
-            # A second strike shows that the first has been seen.
-            for _ in range(2):
-                struck.unlink()
-                while not struck.exists():
-                    time.sleep(0.05)
             children = psutil.Process(process.pid).children(recursive=True)
             stop_it(process)
             output, _ = process.communicate(timeout=120)
@@ -76,6 +77,22 @@ def ctrl_c(process):
 )
 def test_ctrl_c(stop, words):
     stop(words, ctrl_c)
+
+
+@pytest.mark.parametrize("call", ["mkdir", "unlink"])
+def test_ctrl_c_while_a_case_folder_is_made_or_removed(call, monkeypatch, tmp_path):
+    original = getattr(os, call)
+
+    def interrupted(*arguments, **keywords):
+        monkeypatch.setattr(os, call, original)
+        original(*arguments, **keywords)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(os, call, interrupted)
+    with pytest.raises(KeyboardInterrupt), case_folder() as folder:
+        (folder / "model.onnx").touch()
+    assert not list(tmp_path.iterdir())
 
 
 def test_cancelled_job_calls_back_a_worker_on_another_machine(stop, loopback_worker):

@@ -1,6 +1,5 @@
 """Take a case through its steps, and judge what comes of it."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from ort_roundtrip.roundtrip.moves import move
 from ort_roundtrip.roundtrip.reloads import reload
 from ort_roundtrip.roundtrip.rewrites import STAYS_DYNAMIC, rewrite
 from ort_roundtrip.roundtrip.saves import compile_model, externalize, ort_save
+from ort_roundtrip.roundtrip.scratch import case_folder
 from ort_roundtrip.roundtrip.subject import Sizes, Subject, subject_of
 from ort_roundtrip.roundtrip.trip import PRELUDE, Fault, Rig, Stage, Trip
 from ort_roundtrip.roundtrip.verdict import outcome_of
@@ -77,8 +77,8 @@ def attempt(case: Case, rig: Rig, subject: Subject | None = None) -> Iterator[At
         raise InputError("After a save in the .ort format, a model can only be moved or reloaded.")
     opset = min(newest_opset(runtime.version) for runtime in (rig.runtime, rig.baseline))
     subject = subject or subject_of(case, opset)
-    with tempfile.TemporaryDirectory(prefix="ort-case-", ignore_cleanup_errors=True) as folder:
-        trip = _set_out(case, rig, subject, Path(folder).resolve() / "trip")
+    with case_folder() as folder:
+        trip = _set_out(case, rig, subject, folder / "trip")
         yield _attempt(trip, opset)
 
 
