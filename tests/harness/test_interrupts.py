@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from ort_roundtrip.roundtrip.scratch import case_folder
+from ort_roundtrip.scratch import scratch_folder
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="it sends POSIX signals")
 
@@ -80,7 +80,7 @@ def test_ctrl_c(stop, words):
 
 
 @pytest.mark.parametrize("call", ["mkdir", "unlink"])
-def test_ctrl_c_while_a_case_folder_is_made_or_removed(call, monkeypatch, tmp_path):
+def test_ctrl_c_while_a_scratch_folder_is_made_or_removed(call, monkeypatch, tmp_path):
     original = getattr(os, call)
 
     def interrupted(*arguments, **keywords):
@@ -90,7 +90,7 @@ def test_ctrl_c_while_a_case_folder_is_made_or_removed(call, monkeypatch, tmp_pa
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(os, call, interrupted)
-    with pytest.raises(KeyboardInterrupt), case_folder() as folder:
+    with pytest.raises(KeyboardInterrupt), scratch_folder("case") as folder:
         (folder / "model.onnx").touch()
     assert not list(tmp_path.iterdir())
 

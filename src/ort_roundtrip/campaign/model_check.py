@@ -1,6 +1,5 @@
 """Check one model: its outputs after each step, then each step's speed."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -27,6 +26,7 @@ from ort_roundtrip.roundtrip.timed import Against, race_stages, race_trip
 from ort_roundtrip.roundtrip.tolerance import own_tolerance
 from ort_roundtrip.roundtrip.trip import Trip
 from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.shapes.dimensions import listed
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.writer import copy_data_files
@@ -176,8 +176,8 @@ def _without_noise(campaign: Campaign, given: ModelFile, say: Say, level: str) -
     if not silence(model):
         return None
     say("Again, on a copy whose random operators give their mean, to compare the values too:")
-    with tempfile.TemporaryDirectory(prefix="ort-quiet-", ignore_cleanup_errors=True) as folder:
-        quiet = Path(folder) / f"{source.stem}-without-noise.onnx"
+    with scratch_folder("quiet") as folder:
+        quiet = folder / f"{source.stem}-without-noise.onnx"
         quiet.write_bytes(model.SerializeToString())
         copy_data_files(model, source.parent, quiet.parent)
         return check_model(campaign, replace(given, path=str(quiet)), say, 0, level)

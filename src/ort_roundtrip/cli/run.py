@@ -4,13 +4,13 @@ import argparse
 import os
 import signal
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
 from ort_roundtrip.locations import suite_root
+from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.settings import add_options, with_values_joined
 
 
@@ -30,15 +30,15 @@ def main(arguments: Sequence[str]) -> int:
     # That is how a CI system cancels a job. What was found should be kept, as after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     root = suite_root()
-    with tempfile.TemporaryDirectory(prefix="ort-run-", ignore_cleanup_errors=True) as scratch:
-        os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(Path(scratch) / "hypothesis"))
+    with scratch_folder("run") as scratch:
+        os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(scratch / "hypothesis"))
         return pytest.main(
             [
                 str(root / "tests" / "external"),
                 f"--config-file={root / 'pyproject.toml'}",
                 *(f"--rootdir={root}", f"--confcutdir={root}"),
-                f"--override-ini=cache_dir={Path(scratch) / 'pytest'}",
-                *_benchmark_storage(arguments, Path(scratch)),
+                f"--override-ini=cache_dir={scratch / 'pytest'}",
+                *_benchmark_storage(arguments, scratch),
                 *with_values_joined(arguments),
             ]
         )

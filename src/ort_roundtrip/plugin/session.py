@@ -1,7 +1,6 @@
 """The hooks of a pytest run that makes round trips."""
 
 import secrets
-import tempfile
 import zlib
 from collections.abc import Generator
 from contextlib import ExitStack
@@ -19,6 +18,7 @@ from ort_roundtrip.output.wording import plain
 from ort_roundtrip.plugin import XDIST_KEY
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.plugin.roles import Forwarder, Reporter
+from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.timing.race import Result
 from ort_roundtrip.values.case import Case
@@ -43,11 +43,10 @@ class Session:
 
     def _as_worker(self, given: dict[str, Any]) -> Settings:
         """It has a folder of its own, from which its bundles are sent on."""
-        scratch = tempfile.TemporaryDirectory(prefix="ort-relay-", ignore_cleanup_errors=True)
         return replace(
             self.settings,
             seed=given.get("seed", self.settings.seed),
-            out=Path(self._resources.enter_context(scratch)),
+            out=self._resources.enter_context(scratch_folder("relay")),
             shown_out=Path(given.get("out", self.settings.out)),
         )
 

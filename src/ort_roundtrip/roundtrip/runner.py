@@ -14,12 +14,12 @@ from ort_roundtrip.roundtrip.moves import move
 from ort_roundtrip.roundtrip.reloads import reload
 from ort_roundtrip.roundtrip.rewrites import STAYS_DYNAMIC, rewrite
 from ort_roundtrip.roundtrip.saves import compile_model, externalize, ort_save
-from ort_roundtrip.roundtrip.scratch import case_folder
 from ort_roundtrip.roundtrip.subject import Sizes, Subject, subject_of
 from ort_roundtrip.roundtrip.trip import PRELUDE, Fault, Rig, Stage, Trip
 from ort_roundtrip.roundtrip.verdict import outcome_of
 from ort_roundtrip.runtime.releases import missing_features, newest_opset
 from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.storage.tensors import checksum, read_file
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Outcome
@@ -77,8 +77,8 @@ def attempt(case: Case, rig: Rig, subject: Subject | None = None) -> Iterator[At
         raise InputError("After a save in the .ort format, a model can only be moved or reloaded.")
     opset = min(newest_opset(runtime.version) for runtime in (rig.runtime, rig.baseline))
     subject = subject or subject_of(case, opset)
-    with case_folder() as folder:
-        trip = _set_out(case, rig, subject, folder / "trip")
+    with scratch_folder("case") as folder:
+        trip = _set_out(case, rig, subject, folder.resolve() / "trip")
         yield _attempt(trip, opset)
 
 

@@ -15,6 +15,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime import remote
 from ort_roundtrip.runtime.environments import Interpreter
 from ort_roundtrip.runtime.watchdog import Watchdog
+from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.values.outcome import Symptom
 
 _START_SECONDS = 120
@@ -93,9 +94,7 @@ class Worker:
             entries = (str(Path(entry).absolute()) for entry in search_path.split(os.pathsep))
             environment["PYTHONPATH"] = os.pathsep.join(entries)
         keep = self._resources.enter_context
-        self._home = keep(
-            tempfile.TemporaryDirectory(prefix="ort-worker-", ignore_cleanup_errors=True)
-        )
+        self._home = str(keep(scratch_folder("worker")))
         self._log = keep(tempfile.TemporaryFile())  # noqa: SIM115
         try:
             self._process = keep(

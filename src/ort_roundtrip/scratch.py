@@ -1,4 +1,4 @@
-"""The folder that holds one case's files."""
+"""A temporary folder that Ctrl-C does not leave behind."""
 
 import secrets
 import shutil
@@ -9,11 +9,11 @@ from pathlib import Path
 
 
 @contextmanager
-def case_folder() -> Iterator[Path]:
-    prefix = f"ort-case-{secrets.token_hex(4)}-"
+def scratch_folder(purpose: str) -> Iterator[Path]:
+    prefix = f"ort-{purpose}-{secrets.token_hex(4)}-"
     try:
         with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as folder:
-            yield Path(folder).resolve()
+            yield Path(folder)
     except KeyboardInterrupt:
         # It may have come while the folder was being made or removed, which tempfile cannot undo.
         for left in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
