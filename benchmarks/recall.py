@@ -13,8 +13,8 @@ from pathlib import Path
 from packaging.version import Version
 from searching import search_report
 
-from ort_roundtrip.ledger import open_ledger
-from ort_roundtrip.output.bundle import read_bundle
+from ort_roundtrip.report.bundle import read_bundle
+from ort_roundtrip.triage.ledger import open_ledger
 
 RELEASES = ["1.19.2", "1.22.1", "1.23.0", "1.24.1", "1.29.0", "1.32.0"]
 # The faults that were known before the search existed. It must find each on every seed.

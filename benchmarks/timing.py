@@ -21,12 +21,12 @@ from pathlib import Path
 import numpy as np
 
 from ort_roundtrip import Block, Case, Recipe, Reload
-from ort_roundtrip.roundtrip.runner import attempt
-from ort_roundtrip.roundtrip.timed import race_trip
-from ort_roundtrip.roundtrip.trip import Rig
+from ort_roundtrip.costs.race import Terms
+from ort_roundtrip.costs.timed import race_trip
+from ort_roundtrip.engine.run import attempt
+from ort_roundtrip.engine.trip import Runtimes
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import Settings
-from ort_roundtrip.timing.race import Terms
 
 # A run takes about 2 ms.
 CASE = Case(Recipe((Block("matmul", 4 * 2**20),)), (Reload(sizes=((64,),)),))
@@ -78,7 +78,7 @@ def our_alarms(python: Path, baseline: Path, margin: float) -> tuple[list[str], 
     with (
         open_runtime(str(python)) as new,
         open_runtime(str(baseline)) as old,
-        attempt(CASE, Rig(new, old)) as attempted,
+        attempt(CASE, Runtimes(new, old)) as attempted,
     ):
         started = time.monotonic()
         result = race_trip(attempted.trip, "runtime", Terms(margin))
@@ -86,7 +86,7 @@ def our_alarms(python: Path, baseline: Path, margin: float) -> tuple[list[str], 
 
 
 def write_plain_benchmark(folder: Path) -> None:
-    with open_runtime(None) as runtime, attempt(CASE, Rig(runtime, runtime)) as attempted:
+    with open_runtime(None) as runtime, attempt(CASE, Runtimes(runtime, runtime)) as attempted:
         (folder / "model.onnx").write_bytes(attempted.trip.source.path.read_bytes())
         np.savez(folder / "inputs.npz", **next(iter(attempted.trip.feeds.values())))
     (folder / "test_plain.py").write_text(PLAIN_BENCHMARK)

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from ort_roundtrip.ledger import Entry, shipped_entries
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.runtime.releases import RELEASES
+from ort_roundtrip.triage.ledger import Entry, shipped_entries
 
 PAGE = suite_root() / "docs" / "known-bugs.md"
 CPU = "CPUExecutionProvider"

@@ -12,12 +12,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from ort_roundtrip.ledger import Entry, shipped_entries
-from ort_roundtrip.output.bundle import write_bundle
-from ort_roundtrip.roundtrip.runner import attempt
-from ort_roundtrip.roundtrip.trip import Rig
+from ort_roundtrip.engine.run import attempt
+from ort_roundtrip.engine.trip import Runtimes
+from ort_roundtrip.report.bundle import write_bundle
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.runtime import Runtime, open_runtime
+from ort_roundtrip.triage.ledger import Entry, shipped_entries
 from ort_roundtrip.values.files import read_case
 
 UNSTEADY_TRIES = 20
@@ -33,13 +33,13 @@ def script_fails(script: Path, runtime: Runtime, tries: int) -> bool:
 
 
 def complaints(
-    entry: Entry, others: list[Entry], rig: Rig, scripts: dict[str, str]
+    entry: Entry, others: list[Entry], runtimes: Runtimes, scripts: dict[str, str]
 ) -> Iterator[str]:
-    case, runtime = read_case(entry.pinned_case), rig.runtime
+    case, runtime = read_case(entry.pinned_case), runtimes.runtime
     is_listed = entry.covers(runtime.version, runtime.provider.name)
     tries = UNSTEADY_TRIES if entry.is_unsteady else 1
     for _ in range(tries):
-        with attempt(case, rig) as attempted, tempfile.TemporaryDirectory() as out:
+        with attempt(case, runtimes) as attempted, tempfile.TemporaryDirectory() as out:
             finding = attempted.outcome.finding
             if finding is None:
                 continue
@@ -74,13 +74,13 @@ def main(ids: list[str]) -> int:
     for release in RELEASES:
         print(release, end=" ", flush=True)
         with open_runtime(str(release)) as runtime:
-            rig = Rig(runtime, runtime)
+            runtimes = Runtimes(runtime, runtime)
             for entry in chosen:
                 others = [other for other in on_cpu if other is not entry]
-                for complaint in complaints(entry, others, rig, scripts):
+                for complaint in complaints(entry, others, runtimes, scripts):
                     found[f"{entry.id}: {complaint}"].append(str(release))
                 if entry.is_unsteady:
-                    rig.stop_workers()
+                    runtimes.stop_workers()
     for entry in (entry for entry in chosen if entry.id not in scripts):
         found[f"{entry.id}: its standalone script never showed it"].append("any release")
     print(f"\n{len(chosen)} entries, {len(scripts)} shown by script, {len(found)} complaints")

@@ -10,9 +10,9 @@ import onnx.parser
 import pytest
 
 from ort_roundtrip import Case, Externalize, ModelFile, OrtSave, Recipe, Reload
-from ort_roundtrip.campaign.campaign import open_campaign
 from ort_roundtrip.cli import main
 from ort_roundtrip.settings import Settings
+from ort_roundtrip.workflows.run import open_run
 
 CASE = Case(Recipe(), (OrtSave(data_file="w.bin"), Reload()))
 CUT_DATA_FILE = """
@@ -24,8 +24,8 @@ HOSTILE_NAME = "y'\"\nopen('ran', 'w')\n```\n\x1b[2J../up"
 
 
 def first_lead(case, python, out):
-    with open_campaign(Settings(out, runtime=str(python))) as campaign:
-        lead = campaign.check(case).lead
+    with open_run(Settings(out, runtime=str(python))) as run:
+        lead = run.check(case).lead
     return lead, out / lead.row["bundle"]
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, seed
 import ort_roundtrip
 from ort_roundtrip import Case, ModelFile, Options, Recipe, Reload, cases
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.output.wording import case_text
+from ort_roundtrip.report.wording import case_text
 from ort_roundtrip.values.base import from_json, to_json
 from ort_roundtrip.values.files import read_case, write_case
 

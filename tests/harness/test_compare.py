@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ort_roundtrip.compare import Tolerance, first_difference
+from ort_roundtrip.engine.compare import Tolerance, first_difference
 
 NAN, INF = np.nan, np.inf
 

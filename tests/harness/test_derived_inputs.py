@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from ort_roundtrip import ModelFile
-from ort_roundtrip.compare import Tolerance, first_difference
+from ort_roundtrip.engine.compare import Tolerance, first_difference
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.derive import derive_inputs
 from ort_roundtrip.shapes.dimensions import size_of

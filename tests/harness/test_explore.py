@@ -2,9 +2,9 @@
 
 import pytest
 
-from ort_roundtrip.campaign.campaign import open_campaign
-from ort_roundtrip.campaign.explore import explore
 from ort_roundtrip.settings import Settings
+from ort_roundtrip.workflows.run import open_run
+from ort_roundtrip.workflows.search import explore
 
 TWO_FAULTS = """
     def on_run(session, outputs):
@@ -24,19 +24,19 @@ class Enough(Exception):
 
 def test_frequent_fault_does_not_mask_a_rare_one(plant, tmp_path):
     settings = Settings(tmp_path, runtime=str(plant(TWO_FAULTS)), seed=1)
-    with open_campaign(settings) as campaign:
+    with open_run(settings) as run:
 
         def counts(message):
-            return [row["count"] for row in campaign.report.findings if message in row["message"]]
+            return [row["count"] for row in run.report.findings if message in row["message"]]
 
         # The search ends by what it has seen, so a slow machine cannot change the verdict.
         def stop_when_decided():
             has_both = counts("the rare fault") and sum(counts("the frequent fault")) >= 10
-            if has_both or campaign.report.cases.total() > MOST_CASES:
+            if has_both or run.report.cases.total() > MOST_CASES:
                 raise Enough
 
         with pytest.raises(Enough):
-            explore(campaign, 3600, 0, stop_when_decided)
+            explore(run, 3600, 0, stop_when_decided)
 
     assert counts("the rare fault")
     assert sum(counts("the frequent fault")) >= 10 > len(counts("the frequent fault"))

@@ -7,8 +7,8 @@ from packaging.version import Version
 
 from ort_roundtrip import Block, Case, Finding, OrtSave, Recipe, Reload
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.ledger import open_ledger, read_ledger, shipped_entries
 from ort_roundtrip.locations import suite_root
+from ort_roundtrip.triage.ledger import open_ledger, read_ledger, shipped_entries
 from ort_roundtrip.values.files import read_case
 
 LEDGER = """\

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from ort_roundtrip import Case, Recipe, Reload
-from ort_roundtrip.campaign.campaign import open_campaign
 from ort_roundtrip.settings import Settings
+from ort_roundtrip.workflows.run import open_run
 
 LEDGER = """\
 format = 1
@@ -26,8 +26,8 @@ def outcome_with(tmp_path, runtime, baseline):
     (tmp_path / "ledger.toml").write_text(LEDGER)
     ledger = str(tmp_path / "ledger.toml")
     settings = Settings(tmp_path, runtime=str(runtime), baseline=str(baseline), ledger=ledger)
-    with open_campaign(settings) as campaign:
-        return campaign.check(Case(Recipe(), (Reload(),))).outcome
+    with open_run(settings) as run:
+        return run.check(Case(Recipe(), (Reload(),))).outcome
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from packaging.version import Version
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.output.bisect import bisect
+from ort_roundtrip.report.bisect import bisect
 from ort_roundtrip.runtime.releases import RELEASES
 
 OLDEST, NEWEST = RELEASES[0], RELEASES[-1]

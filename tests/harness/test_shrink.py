@@ -14,9 +14,9 @@ from ort_roundtrip import (
     Reload,
     cases,
 )
+from ort_roundtrip.engine.run import is_well_formed
 from ort_roundtrip.graphs.registry import kind_of
-from ort_roundtrip.roundtrip.runner import is_well_formed
-from ort_roundtrip.search.shrink import shrink
+from ort_roundtrip.triage.shrink import shrink
 
 AMPLE_SECONDS = 600
 BULKY = Case(

@@ -10,9 +10,9 @@ import pytest
 from packaging.version import Version
 
 from ort_roundtrip import Block, Case, Externalize, Recipe, Reload
-from ort_roundtrip.ledger import Ledger, read_ledger
-from ort_roundtrip.output.bundle import read_bundle
-from ort_roundtrip.output.report import read_report
+from ort_roundtrip.report.bundle import read_bundle
+from ort_roundtrip.report.report import read_report
+from ort_roundtrip.triage.ledger import Ledger, read_ledger
 from ort_roundtrip.values.base import to_json
 from ort_roundtrip.values.files import read_case
 

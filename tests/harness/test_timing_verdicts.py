@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from ort_roundtrip.timing import race as racing
-from ort_roundtrip.timing.rounds import METRICS
-from ort_roundtrip.timing.verdicts import compare_samples
+from ort_roundtrip.costs import race as racing
+from ort_roundtrip.costs.rounds import METRICS
+from ort_roundtrip.costs.verdicts import compare_samples
 
 ROUNDS, MARGIN = 36, 1.05
 

@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from ort_roundtrip.output.report import Report
 from ort_roundtrip.plugin import relay
+from ort_roundtrip.report.report import Report
 from ort_roundtrip.values.files import read_case
 
 TWO_TESTS = ("-k", "test_threshold_holds_to_the_byte and (1024-0 or 1024-1)")

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import onnx
 
-from ort_roundtrip.campaign.filing import Filer
 from ort_roundtrip.cli.common import say, settings_of
-from ort_roundtrip.output.publish import publish_run, require_folder
-from ort_roundtrip.output.report import Report
-from ort_roundtrip.output.terminal import page_line
-from ort_roundtrip.output.wording import size_text
+from ort_roundtrip.report.publish import publish_run, require_folder
+from ort_roundtrip.report.report import Report
+from ort_roundtrip.report.terminal import page_line
+from ort_roundtrip.report.wording import size_text
 from ort_roundtrip.settings import add_options
 from ort_roundtrip.storage.audit import Problem, leaves_folder
 from ort_roundtrip.storage.intake import examine
@@ -21,6 +20,7 @@ from ort_roundtrip.storage.reader import TextModeDamage
 from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans, span_of
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.workflows.findings import Filer
 
 _NO_RUNTIME = {"distribution": "none", "version": "0", "provider": "none"}
 # Of files, of large tensors, and of problems of one kind. The report has every problem.

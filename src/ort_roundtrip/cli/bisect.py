@@ -6,19 +6,19 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ort_roundtrip.campaign.campaign import open_campaign
-from ort_roundtrip.campaign.model_bisect import ModelBisection
-from ort_roundtrip.campaign.replay import replay
-from ort_roundtrip.campaign.timings import what_was_timed
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options, model_file_of
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.output.bisect import Change, Verdict, announced, bisect, release_number
-from ort_roundtrip.output.bundle import Bundle, read_bundle
-from ort_roundtrip.output.publish import publish_run
-from ort_roundtrip.output.report import Report
+from ort_roundtrip.report.bisect import Change, Verdict, announced, bisect, release_number
+from ort_roundtrip.report.bundle import Bundle, read_bundle
+from ort_roundtrip.report.publish import publish_run
+from ort_roundtrip.report.report import Report
 from ort_roundtrip.settings import Settings, add_options
 from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.workflows.bisect import ModelBisection
+from ort_roundtrip.workflows.replay import replay
+from ort_roundtrip.workflows.run import open_run
+from ort_roundtrip.workflows.timings import what_was_timed
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -57,9 +57,9 @@ def _bisect_bundle(bundle: Bundle, settings: Settings, good: Version, bad: Versi
 
     def probe(version: Version) -> Verdict:
         chosen = replace(settings, runtime=str(version), ledger="off", seed=bundle.case.seed)
-        with open_campaign(chosen) as campaign:
-            reports[version] = campaign.report
-            return Verdict.of(replay(campaign, bundle, keep=False), bundle.finding)
+        with open_run(chosen) as run:
+            reports[version] = run.report
+            return Verdict.of(replay(run, bundle, keep=False), bundle.finding)
 
     change = bisect(announced(probe, say), good, bad)
     publish_run(reports[change.bad], settings.out)

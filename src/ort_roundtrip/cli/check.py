@@ -3,13 +3,13 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ort_roundtrip.campaign.campaign import open_campaign
-from ort_roundtrip.campaign.model_check import STEP_SECONDS, check_model
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options, model_file_of, whole_number
-from ort_roundtrip.output.stages import add_keep_option
-from ort_roundtrip.output.terminal import summary_lines
+from ort_roundtrip.report.stages import add_keep_option
+from ort_roundtrip.report.terminal import summary_lines
 from ort_roundtrip.settings import OPTIONS, add_options
+from ort_roundtrip.workflows.check import STEP_SECONDS, check_model
+from ort_roundtrip.workflows.run import open_run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,12 +29,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     given, settings = model_file_of(arguments.model, arguments), settings_of(arguments)
-    with open_campaign(settings) as campaign:
-        say(*campaign.header())
+    with open_run(settings) as run:
+        say(*run.header())
         has_passed = check_model(
-            campaign, given, say, arguments.timing_seconds, keep=arguments.keep_stages
+            run, given, say, arguments.timing_seconds, keep=arguments.keep_stages
         )
-        campaign.publish()
-    say(*summary_lines(campaign.report, settings.out))
-    say(f"{'passed' if has_passed else 'FAILED'}: {given.path} on {campaign.rig.runtime}")
+        run.publish()
+    say(*summary_lines(run.report, settings.out))
+    say(f"{'passed' if has_passed else 'FAILED'}: {given.path} on {run.runtimes.runtime}")
     return 0 if has_passed else 1

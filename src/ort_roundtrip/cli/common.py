@@ -5,7 +5,7 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from ort_roundtrip.output.wording import plain
+from ort_roundtrip.report.wording import plain
 from ort_roundtrip.settings import DEFAULT_OUT, Settings
 
 

@@ -5,25 +5,22 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from ort_roundtrip.campaign.campaign import Campaign, open_campaign
-from ort_roundtrip.campaign.delivery import deliver, require_safe
-from ort_roundtrip.campaign.model_route import Logbook
 from ort_roundtrip.cli import perf_flags
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options
+from ort_roundtrip.costs.figures import Figures, Loop, files_of, take_figures
+from ort_roundtrip.engine.run import attempt
+from ort_roundtrip.engine.trip import Stage, Trip
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.output.figures import (
+from ort_roundtrip.report.figures import (
     FIGURES_FORMAT,
     comparison_text,
     figures_json,
     figures_text,
 )
-from ort_roundtrip.output.stages import add_keep_option, keep_stages
-from ort_roundtrip.output.terminal import page_line
-from ort_roundtrip.output.wording import finding_text
-from ort_roundtrip.roundtrip.figures import Figures, Loop, files_of, take_figures
-from ort_roundtrip.roundtrip.runner import attempt
-from ort_roundtrip.roundtrip.trip import Stage, Trip
+from ort_roundtrip.report.stages import add_keep_option, keep_stages
+from ort_roundtrip.report.terminal import page_line
+from ort_roundtrip.report.wording import finding_text
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.settings import add_options
@@ -34,6 +31,9 @@ from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.files import write_document
 from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.workflows.check_steps import Logbook
+from ort_roundtrip.workflows.delivery import deliver, require_safe
+from ort_roundtrip.workflows.run import Run, open_run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -53,36 +53,36 @@ def main(arguments: Namespace) -> int:
     settings = replace(settings_of(arguments), provider=provider, seed=case.seed)
     idle = list(perf_flags.idle_flags(arguments, model, provider_named(provider).is_cpu))
     del model
-    with open_campaign(settings) as campaign:
-        say(*campaign.header())
-        _warn(campaign, idle)
-        has_passed = _verify_and_time(campaign, case, arguments)
-        campaign.publish()
+    with open_run(settings) as run:
+        say(*run.header())
+        _warn(run, idle)
+        has_passed = _verify_and_time(run, case, arguments)
+        run.publish()
     if arguments.u and not has_passed:
         say(f"Nothing was written to {arguments.u}.")
     say(page_line(settings.out))
     return 0 if has_passed else 1
 
 
-def _warn(campaign: Campaign, warnings: Iterable[str]) -> None:
+def _warn(run: Run, warnings: Iterable[str]) -> None:
     for warning in warnings:
-        campaign.report.warn(warning)
+        run.report.warn(warning)
         say(f"warning: {warning}")
 
 
-def _verify_and_time(campaign: Campaign, case: Case, arguments: Namespace) -> bool:
-    (campaign.settings.out / "perf.json").unlink(missing_ok=True)
+def _verify_and_time(run: Run, case: Case, arguments: Namespace) -> bool:
+    (run.settings.out / "perf.json").unlink(missing_ok=True)
     log = Logbook()
-    with attempt(case, replace(campaign.rig, observe=log.observe)) as attempted:
+    with attempt(case, replace(run.runtimes, observe=log.observe)) as attempted:
         outcome, trip = attempted.outcome, attempted.trip
         if outcome.unsupported:
-            raise InputError(f"{campaign.rig.runtime} cannot do this: {outcome.unsupported}.")
-        _warn(campaign, outcome.warnings)
-        campaign.count(case, outcome, "model")
+            raise InputError(f"{run.runtimes.runtime} cannot do this: {outcome.unsupported}.")
+        _warn(run, outcome.warnings)
+        run.count(case, outcome, "model")
         if arguments.keep_stages:
-            say(keep_stages(trip, campaign.settings.out))
+            say(keep_stages(trip, run.settings.out))
         if outcome.finding and not outcome.finding.known:
-            say("", campaign.investigator.investigate(case, outcome.finding, "model").text)
+            say("", run.investigator.investigate(case, outcome.finding, "model").text)
             return False
         if outcome.finding:
             say("", f"known bug {outcome.finding.known}: {finding_text(case, outcome.finding)}")
@@ -90,23 +90,23 @@ def _verify_and_time(campaign: Campaign, case: Case, arguments: Namespace) -> bo
         if not log.is_complete:
             return False
         saved = log.legs[-1].stage if arguments.u else None
-        if not _time(campaign, trip, saved, perf_flags.loop_of(arguments)):
+        if not _time(run, trip, saved, perf_flags.loop_of(arguments)):
             return False
         if saved:
             say("")
-            _describe(campaign, trip, saved, arguments)
+            _describe(run, trip, saved, arguments)
             written = deliver(saved, arguments.u, spare=files_of(trip.source))
             say(f"saved: {', '.join(map(str, written))}")
     return True
 
 
-def _time(campaign: Campaign, trip: Trip, saved: Stage | None, loop: Loop | None) -> bool:
+def _time(run: Run, trip: Trip, saved: Stage | None, loop: Loop | None) -> bool:
     def figures_of(stage: Stage) -> Figures:
-        (feed,), timeout = trip.feeds.values(), trip.rig.timeout_for(trip.subject)
-        return take_figures(trip.rig.runtime, stage, trip.case.options, feed, loop, timeout)
+        (feed,), timeout = trip.feeds.values(), trip.runtimes.timeout_for(trip.subject)
+        return take_figures(trip.runtimes.runtime, stage, trip.case.options, feed, loop, timeout)
 
     # A worker may still hold the model, which may be most of the machine's memory.
-    campaign.rig.stop_workers()
+    run.runtimes.stop_workers()
     try:
         figures = {"before": figures_of(trip.source)}
         say("", *figures_text(figures["before"]))
@@ -115,20 +115,20 @@ def _time(campaign: Campaign, trip: Trip, saved: Stage | None, loop: Loop | None
             say("", *comparison_text(**figures))
     except WorkerFault as fault:
         finding = Finding("timing", fault.symptom, str(fault))
-        campaign.filer.count(finding, "model", "timing")
+        run.filer.count(finding, "model", "timing")
         say(f"{fault.symptom} while timing: {fault}")
         return False
     content = {when: figures_json(each) for when, each in figures.items()}
-    write_document(campaign.settings.out / "perf.json", FIGURES_FORMAT, content)
+    write_document(run.settings.out / "perf.json", FIGURES_FORMAT, content)
     return True
 
 
-def _describe(campaign: Campaign, trip: Trip, saved: Stage, arguments: Namespace) -> None:
+def _describe(run: Run, trip: Trip, saved: Stage, arguments: Namespace) -> None:
     if saved.is_onnx:
         tensors = [held.tensor for held in held_tensors(saved.model)]
         external = sum(map(is_external, tensors))
         prepacked = sum(bool(prepacked_spans(tensor)) for tensor in tensors)
         say(f"{len(tensors)} tensors: {external} in a data file, {prepacked} with pre-packs")
-        _warn(campaign, perf_flags.idle_in_saved(arguments, saved.model, external, prepacked))
+        _warn(run, perf_flags.idle_in_saved(arguments, saved.model, external, prepacked))
     but = f", apart from the random values of {listed(trip.unsteady)}" if trip.unsteady else ""
     say(f"verified: the saved model reloads and gives the source's outputs{but}")

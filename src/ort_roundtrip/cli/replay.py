@@ -4,14 +4,14 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from ort_roundtrip.campaign.campaign import open_campaign
-from ort_roundtrip.campaign.replay import replay
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.output.bundle import read_bundle
-from ort_roundtrip.output.wording import case_text, finding_text
-from ort_roundtrip.search.causes import signature
+from ort_roundtrip.report.bundle import read_bundle
+from ort_roundtrip.report.wording import case_text, finding_text
 from ort_roundtrip.settings import OPTIONS, add_options
+from ort_roundtrip.triage.causes import signature
+from ort_roundtrip.workflows.replay import replay
+from ort_roundtrip.workflows.run import open_run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,11 +27,11 @@ def main(arguments: Namespace) -> int:
         provider=arguments.ort_provider or bundle.provider,
         seed=bundle.case.seed,
     )
-    with open_campaign(settings) as campaign:
-        say(*campaign.header(), case_text(bundle.case), "")
-        outcome = replay(campaign, bundle)
-        campaign.publish()
-        runtime = campaign.rig.runtime
+    with open_run(settings) as run:
+        say(*run.header(), case_text(bundle.case), "")
+        outcome = replay(run, bundle)
+        run.publish()
+        runtime = run.runtimes.runtime
     if outcome.unsupported:
         raise InputError(f"{runtime} cannot run this case: {outcome.unsupported}.")
     if outcome.finding is None:

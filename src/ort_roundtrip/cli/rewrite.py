@@ -10,7 +10,7 @@ import onnx
 
 from ort_roundtrip.cli.common import say
 from ort_roundtrip.cli.model_options import add_shape_options, once_each, whole_number
-from ort_roundtrip.output.wording import size_text
+from ort_roundtrip.report.wording import size_text
 from ort_roundtrip.shapes.dimensions import fed_inputs, listed, shape_text
 from ort_roundtrip.shapes.propagate import fix_and_propagate, is_static
 from ort_roundtrip.storage.intake import read_sound_model

@@ -3,8 +3,6 @@
 import os
 from dataclasses import dataclass, replace
 
-from ort_roundtrip.campaign.campaign import Campaign, Checked
-from ort_roundtrip.campaign.filing import Origin
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import ModelFile, Recipe
 from ort_roundtrip.values.outcome import Outcome
@@ -18,6 +16,8 @@ from ort_roundtrip.values.steps import (
     Reload,
     Step,
 )
+from ort_roundtrip.workflows.findings import Origin
+from ort_roundtrip.workflows.run import Checked, Run
 
 
 class RoundtripFailed(AssertionError):
@@ -25,8 +25,8 @@ class RoundtripFailed(AssertionError):
 
 
 class Roundtrip:
-    def __init__(self, campaign: Campaign) -> None:
-        self._campaign = campaign
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._failed: dict[Case, Checked] = {}
 
     def __call__(
@@ -37,7 +37,7 @@ class Roundtrip:
         """A round trip with no steps yet, or with those of a whole case."""
         if isinstance(model, str | os.PathLike):
             model = ModelFile(os.fspath(model))
-        case = model if isinstance(model, Case) else Case(model, seed=self._campaign.settings.seed)
+        case = model if isinstance(model, Case) else Case(model, seed=self._run.settings.seed)
         return Route(self, replace(case, options=options or case.options))
 
     def __repr__(self) -> str:
@@ -45,7 +45,7 @@ class Roundtrip:
 
     def _check(self, case: Case, origin: Origin | None = None) -> Outcome:
         # Hypothesis runs a failing example again, and calls it flaky if it then passes.
-        checked = self._failed.get(case) or self._campaign.check(case, origin)
+        checked = self._failed.get(case) or self._run.check(case, origin)
         if checked.lead:
             self._failed[case] = checked
             raise RoundtripFailed(checked.lead.text)

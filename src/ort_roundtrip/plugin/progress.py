@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from ort_roundtrip.output.wording import counted
+from ort_roundtrip.report.wording import counted
 
 _LINES_IN_A_LOG, _LONGEST_SILENCE = 4, 30
 

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ort_roundtrip.output.bundle import put_in_place
-from ort_roundtrip.output.report import Report
+from ort_roundtrip.report.bundle import put_in_place
+from ort_roundtrip.report.report import Report
 
 Message = tuple[str, Any]
 

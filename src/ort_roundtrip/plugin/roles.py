@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ort_roundtrip.output.terminal import summary_lines
-from ort_roundtrip.output.wording import nearby
 from ort_roundtrip.plugin import XDIST_KEY
 from ort_roundtrip.plugin.progress import SearchProgress
 from ort_roundtrip.plugin.relay import END, Message, Receiver, Sender
+from ort_roundtrip.report.terminal import summary_lines
+from ort_roundtrip.report.wording import nearby
 
 if TYPE_CHECKING:
     from ort_roundtrip.plugin.session import Session
@@ -35,7 +35,7 @@ class Reporter:
 
     def search_goes_on(self) -> None:
         with self._uncaptured():
-            self._progress.show([self._session.campaign.report.to_json()])
+            self._progress.show([self._session.run.report.to_json()])
 
     def search_ends(self) -> None:
         with self._uncaptured():
@@ -105,11 +105,11 @@ class Reporter:
     def _publish(self, session: pytest.Session) -> None:
         if not self._has_round_trips():
             return
-        report = self._session.campaign.report
+        report = self._session.run.report
         for receiver in self._receivers:
             receiver.merge_into(report)
         report.failed_tests, report.interrupted = self._failed_tests, self._is_interrupted
-        self._session.campaign.publish()
+        self._session.run.publish()
         if report.tested_nothing and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -119,9 +119,9 @@ class Reporter:
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._has_round_trips():
-            campaign = self._session.campaign
-            terminalreporter.section(str(campaign.rig.runtime))
-            for line in summary_lines(campaign.report, campaign.settings.out):
+            run = self._session.run
+            terminalreporter.section(str(run.runtimes.runtime))
+            for line in summary_lines(run.report, run.settings.out):
                 terminalreporter.write_line(line, red=line.startswith(("NEW", "FAILED")))
 
 
@@ -153,7 +153,7 @@ class Forwarder:
 
     def _flush(self, is_last: bool = False) -> None:
         if self._session.wanted_round_trips and (self._is_live or is_last):
-            self._sender.flush(self._session.campaign.report, is_last)
+            self._sender.flush(self._session.run.report, is_last)
 
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
         if self._is_recalled:

@@ -12,16 +12,16 @@ from typing import Any
 import hypothesis
 import pytest
 
-from ort_roundtrip.campaign.campaign import Campaign, open_campaign
+from ort_roundtrip.costs.race import Result
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.output.wording import plain
 from ort_roundtrip.plugin import XDIST_KEY
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.plugin.roles import Forwarder, Reporter
+from ort_roundtrip.report.wording import plain
 from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.settings import Settings
-from ort_roundtrip.timing.race import Result
 from ort_roundtrip.values.case import Case
+from ort_roundtrip.workflows.run import Run, open_run
 
 
 class Session:
@@ -51,15 +51,15 @@ class Session:
         )
 
     @cached_property
-    def campaign(self) -> Campaign:
+    def run(self) -> Run:
         try:
-            return self._resources.enter_context(open_campaign(self.settings))
+            return self._resources.enter_context(open_run(self.settings))
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
 
     @cached_property
     def roundtrip(self) -> Roundtrip:
-        return Roundtrip(self.campaign)
+        return Roundtrip(self.run)
 
     def close(self) -> None:
         self._resources.close()
@@ -71,10 +71,10 @@ class Session:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         # Now, so that a bad runtime is one clear error and not one for each test.
-        _ = self.campaign
+        _ = self.run
 
     def pytest_report_header(self) -> list[str]:
-        return self.campaign.header()
+        return self.run.header()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
@@ -86,7 +86,7 @@ class Session:
             "hypothesis_seed", None
         ):
             hypothesis.seed(self.seed_for(item))(getattr(test, "__func__", test))
-        report = self.campaign.report
+        report = self.run.report
         cases, reasons = report.cases.copy(), report.unsupported.copy()
         yield
         if set(report.cases - cases) == {"unsupported"}:

@@ -1,1 +1,1 @@
-"""Draw cases, shrink the failing ones, and keep count of what was covered."""
+"""Draw cases, and keep count of what was covered."""

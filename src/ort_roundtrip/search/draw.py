@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import ort_roundtrip.graphs.blocks  # noqa: F401 (registers the blocks)
+from ort_roundtrip.engine.run import is_well_formed
+from ort_roundtrip.engine.sessions import LOADS
+from ort_roundtrip.engine.steps.fix_shapes import REWRITES, TAKES_NO_ZERO
+from ort_roundtrip.engine.steps.move import FOLDER_LAYOUTS
 from ort_roundtrip.graphs.features import feature
 from ort_roundtrip.graphs.owners import OWNERS
 from ort_roundtrip.graphs.registry import BLOCKS
-from ort_roundtrip.roundtrip.moves import FOLDER_LAYOUTS
-from ort_roundtrip.roundtrip.rewrites import REWRITES, TAKES_NO_ZERO
-from ort_roundtrip.roundtrip.runner import is_well_formed
-from ort_roundtrip.roundtrip.sessions import LOADS
 from ort_roundtrip.values.base import Value
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Block, Recipe

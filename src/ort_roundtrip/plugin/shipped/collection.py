@@ -51,7 +51,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         offer("timed_model", [*_timed(session).items(), *own])
     if "pinned_case" in wanted:
         paths = sorted((suite_root() / "fixtures" / "cases").glob("*.json"))
-        paths += [entry.pinned_case for entry in session.campaign.rig.ledger.entries]
+        paths += [entry.pinned_case for entry in session.run.runtimes.ledger.entries]
         offer("pinned_case", [*{path.stem: path for path in paths if path.is_file()}.items()])
     if "search" in wanted:
         streams = range(getattr(metafunc.config, "workerinput", {}).get("workercount", 1))
@@ -60,7 +60,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 def _timed(session: Session) -> Mapping[str, object]:
     models = timeable_models(session.settings.seed, _DRAWN_TO_TIME)
-    if session.campaign.rig.runtime.provider.is_cpu:
+    if session.run.runtimes.runtime.provider.is_cpu:
         return models
     # A provider that compiles its nodes takes ten times as long to open a session.
     return {"2x1MiB": models["2x1MiB"]}

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import pytest
 from packaging.specifiers import SpecifierSet
 
+from ort_roundtrip.engine.run import attempt
+from ort_roundtrip.engine.sessions import session_script
+from ort_roundtrip.engine.trip import Trip
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.fixtures import Roundtrip, Route
-from ort_roundtrip.roundtrip.runner import attempt
-from ort_roundtrip.roundtrip.sessions import session_script
-from ort_roundtrip.roundtrip.trip import Trip
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans
 from ort_roundtrip.storage.walk import held_tensors
@@ -36,7 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if marker := item.get_closest_marker("only_on"):
-        runtime = activate(item.config).campaign.rig.runtime
+        runtime = activate(item.config).run.runtimes.runtime
         if runtime.provider.name != provider_named(marker.args[0]).name:
             pytest.skip(f"needs --ort-provider={marker.args[0]}")
         # A plugin has a code base and versions of its own.
@@ -54,7 +54,7 @@ def _finished(config: pytest.Config, route: Route) -> Iterator[Trip]:
         pytest.xfail(f"known bug {outcome.finding.known}")
     if outcome.unsupported:
         pytest.skip(f"unsupported: {outcome.unsupported}")
-    with attempt(route._complete_case(), activate(config).campaign.rig) as attempted:
+    with attempt(route._complete_case(), activate(config).run.runtimes) as attempted:
         yield attempted.trip
 
 
@@ -99,6 +99,6 @@ def session_log(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[[
                 trip, trip.stage, last.load, ["options.log_severity_level = 1"]
             )
             trip.ask(_LOGGED, opening="\n".join(opening))
-            return trip.rig.runtime.worker.log()
+            return trip.runtimes.runtime.worker.log()
 
     return log

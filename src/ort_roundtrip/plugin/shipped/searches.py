@@ -6,27 +6,27 @@ import hypothesis
 import pytest
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
-from ort_roundtrip.campaign.explore import explore
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
+from ort_roundtrip.workflows.search import explore
 
 
 @pytest.fixture
 def search(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callable[[], None]:
     """Search for as long as --ort-explore says, then fail with each new finding."""
     session = activate(request.config)
-    campaign, seconds = session.campaign, session.settings.explore or 0
+    run, seconds = session.run, session.settings.explore or 0
 
-    def run() -> None:
+    def search_for_a_while() -> None:
         try:
-            leads = explore(campaign, seconds, request.param, session.role.search_goes_on)
+            leads = explore(run, seconds, request.param, session.role.search_goes_on)
         finally:
             session.role.search_ends()
         if leads:
             texts = [f"[{n} of {len(leads)}] {lead.text}" for n, lead in enumerate(leads, 1)]
             raise RoundtripFailed("\n\n".join(texts))
 
-    return run
+    return search_for_a_while
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from functools import cache
 
 import pytest
 
-from ort_roundtrip.campaign.model_route import sizes_taken
+from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.plugin import activate
-from ort_roundtrip.roundtrip.subject import Sizes
 from ort_roundtrip.values.models import ModelFile, Recipe
+from ort_roundtrip.workflows.check_steps import sizes_taken
 
 # Batch, sequence and cache.
 _TO_RUN: tuple[Sizes, ...] = ((2, 16, 7), (1, 5, 3))
@@ -19,13 +19,13 @@ _TO_TIME_GENERATED, _TO_TIME_OWN = (64,), (1, 16)
 @pytest.fixture(scope="session")
 def sizes_for(pytestconfig: pytest.Config) -> Callable[..., tuple[Sizes, ...]]:
     """`sizes_for(model)` is one or more sets of sizes that the model runs on."""
-    campaign = activate(pytestconfig).campaign
+    run = activate(pytestconfig).run
 
     @cache
     def choose(model: ModelFile, wanted: tuple[Sizes, ...] = _TO_RUN) -> tuple[Sizes, ...]:
-        if model.path not in campaign.settings.models:
+        if model.path not in run.settings.models:
             return wanted
-        return sizes_taken(model, wanted, campaign.rig, campaign.settings.seed)
+        return sizes_taken(model, wanted, run.runtimes, run.settings.seed)
 
     return choose
 

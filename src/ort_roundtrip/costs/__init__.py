@@ -1,0 +1,1 @@
+"""What a model costs to load and run, measured side by side."""

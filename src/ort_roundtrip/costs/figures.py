@@ -1,0 +1,83 @@
+"""The figures that `onnxruntime_perf_test` prints, for one model in a process of its own."""
+
+import inspect
+import math
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ort_roundtrip.engine.sessions import opening_script, options_script
+from ort_roundtrip.engine.source import Feed
+from ort_roundtrip.engine.trip import PRELUDE, Stage
+from ort_roundtrip.runtime import meter
+from ort_roundtrip.runtime.runtime import Runtime
+from ort_roundtrip.runtime.worker import Worker
+from ort_roundtrip.values.case import Options
+
+# Runs are asked for in batches, so that the time-out is for a hang and not for a long -t or -r.
+_BATCH_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Run until either limit is reached."""
+
+    times: float = math.inf
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Sizes are in bytes, and times in seconds by the wall clock."""
+
+    size: int
+    creation: float
+    peak_memory: int = 0
+    first_run: float | None = None
+    # Of the runs after the first, fastest first.
+    latencies: tuple[float, ...] = ()
+
+    @property
+    def average(self) -> float:
+        return sum(self.latencies) / len(self.latencies)
+
+    def percentile(self, share: float) -> float:
+        return self.latencies[min(int(len(self.latencies) * share), len(self.latencies) - 1)]
+
+
+def files_of(stage: Stage) -> list[Path]:
+    return [stage.path, *(stage.folder / name for name in stage.data_files)]
+
+
+def take_figures(
+    runtime: Runtime, stage: Stage, options: Options, feed: Feed, loop: Loop | None, timeout: float
+) -> Figures:
+    """With no `loop`, stop after creating the session."""
+    loading = [*options_script(options), "started = time.perf_counter()"]
+    opening = opening_script(runtime.provider, options, loading)
+    worker = Worker(runtime.interpreter)
+    try:
+        worker.call(f"{PRELUDE}\n{inspect.getsource(meter)}", timeout, feed=feed)
+        creating = "\n".join([*opening, "result = time.perf_counter() - started"])
+        size = sum(path.stat().st_size for path in files_of(stage))
+        figures = Figures(size, worker.call(creating, timeout, given=str(stage.path)))
+        if loop:
+            (first_run,) = _latencies(worker, Loop(times=1), timeout)
+            latencies = tuple(sorted(_latencies(worker, loop, timeout)))
+            figures = replace(figures, first_run=first_run, latencies=latencies)
+        return replace(figures, peak_memory=worker.call("result = peak_memory()", timeout))
+    finally:
+        worker.stop()
+
+
+def _latencies(worker: Worker, loop: Loop, timeout: float) -> list[float]:
+    found: list[float] = []
+    end = time.monotonic() + loop.seconds
+    while not found or (len(found) < loop.times and time.monotonic() < end):
+        found += worker.call(
+            "result = latencies(session, feed, times, seconds)",
+            timeout + _BATCH_SECONDS,
+            times=loop.times - len(found),
+            seconds=min(end - time.monotonic(), _BATCH_SECONDS),
+        )
+    return found

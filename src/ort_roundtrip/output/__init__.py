@@ -1,1 +1,0 @@
-"""What a person gets out: reports, bundles and bisections."""

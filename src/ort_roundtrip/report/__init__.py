@@ -1,0 +1,1 @@
+"""What a person gets out: reports and bundles."""

@@ -1,0 +1,62 @@
+"""A run in a few lines, for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import get_args
+
+from ort_roundtrip.report.report import Report
+from ort_roundtrip.report.wording import counted, headline, nearby, plain, shortened
+from ort_roundtrip.values.outcome import Status
+
+_LONGEST_LINE = 160
+# Of each kind. The page has them all.
+_MOST_FINDINGS, _MOST_NAMES = 8, 3
+
+
+def summary_lines(report: Report, out: Path) -> list[str]:
+    return [plain(line) for line in (*_verdict(report, out), *_background(report), page_line(out))]
+
+
+def page_line(out: Path) -> str:
+    return f"report: {nearby(out / 'report.html')}"
+
+
+def _verdict(report: Report, out: Path) -> Iterator[str]:
+    counts = ", ".join(f"{report.cases[status]} {status}" for status in get_args(Status))
+    yield f"{counted(report.cases.total(), 'round trip')}: {counts}"
+    if report.interrupted:
+        yield "interrupted: this is what had been found by then"
+    elif report.tested_nothing:
+        yield "FAILED: no round trip could run, so nothing was tested"
+    for row in report.new_findings[:_MOST_FINDINGS]:
+        line = f"NEW {row['symptom']} at {row['stage']}: {headline(row['message'])}"
+        yield shortened(line, _LONGEST_LINE)
+        if row["bundle"]:
+            doubt = "" if row["repeats"] else "; did not repeat in a fresh worker"
+            yield f"    {nearby(out / row['bundle'])} ({counted(row['count'], 'case')}{doubt})"
+    if rest := report.new_findings[_MOST_FINDINGS:]:
+        yield f"NEW findings besides these: {len(rest)}"
+
+
+def _background(report: Report) -> Iterator[str]:
+    known = sorted((row for row in report.findings if row["known"]), key=lambda row: -row["count"])
+    if known:
+        yield f"known bugs met: {_some([row['known'] for row in known])}"
+    if report.fixed_here:
+        yield f"fixed here: {_some(sorted(report.fixed_here))}"
+    if reasons := report.unsupported.most_common(_MOST_NAMES):
+        line = "unsupported: " + "; ".join(f"{why} ({count})" for why, count in reasons)
+        yield shortened(line, _LONGEST_LINE)
+    if report.timings:
+        verdicts = Counter(row["verdict"] for row in report.timings)
+        yield "timings: " + ", ".join(f"{count} {word}" for word, count in verdicts.most_common())
+    if report.coverage.partners:
+        totals = report.coverage.totals()
+        yield f"covered {totals['pairs']} pairs of {totals['features']} features"
+    yield from (f"warning: {warning}" for warning in report.warnings)
+
+
+def _some(names: list[str]) -> str:
+    rest = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")

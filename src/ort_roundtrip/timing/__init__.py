@@ -1,1 +1,0 @@
-"""Judge one session's speed against another's, side by side."""

@@ -1,0 +1,1 @@
+"""From a failure to its cause: facts, experiments, the ledger and shrinking."""

@@ -1,0 +1,183 @@
+"""Check one model: its outputs after each step, then each step's speed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from ort_roundtrip.costs.race import Result
+from ort_roundtrip.costs.rounds import METRICS
+from ort_roundtrip.costs.timed import Against, race_stages, race_trip
+from ort_roundtrip.engine.compare import arrays
+from ort_roundtrip.engine.run import Attempt
+from ort_roundtrip.engine.tolerance import own_tolerance
+from ort_roundtrip.engine.trip import Trip
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.inputs.noise import silence
+from ort_roundtrip.report.stages import keep_stages
+from ort_roundtrip.report.wording import finding_text
+from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.scratch import scratch_folder
+from ort_roundtrip.shapes.dimensions import listed
+from ort_roundtrip.storage.reader import read_model
+from ort_roundtrip.storage.writer import copy_data_files
+from ort_roundtrip.values.case import Options
+from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.values.steps import OrtSave
+from ort_roundtrip.workflows.check_steps import (
+    AS_GIVEN,
+    LEG_NAMES,
+    Leg,
+    Logbook,
+    attempt_model,
+    leg_name,
+)
+from ort_roundtrip.workflows.investigation import Lead
+from ort_roundtrip.workflows.run import Run
+from ort_roundtrip.workflows.timings import record, terms_for, timing_row
+
+Say = Callable[[str], None]
+
+STEP_SECONDS = 20
+# One runtime against another is the timing that can fail a check, so it gets so much longer.
+RUNTIME_FACTOR = 15
+_MOST_OUTPUTS_SHOWN = 4
+# A wider tolerance could hide a damaged weight.
+_WIDEST_TELLING = 1e-2
+
+
+def check_model(
+    run: Run,
+    given: ModelFile,
+    say: Say,
+    seconds: float,
+    level: str = Options.level,
+    keep: bool = False,
+) -> bool:
+    """Return whether it passed. `seconds` is how long to time each step for."""
+    runtimes = run.runtimes
+
+    def report_leg(leg: Leg) -> None:
+        say(f"{leg.name}: outputs match ({leg.seconds:.1f} s)")
+
+    log = Logbook(lambda trip: say("\n".join(_terms(trip))), report_leg)
+    with attempt_model(given, runtimes, run.settings.seed, log, level) as attempted:
+        trip, finding = attempted.trip, attempted.outcome.finding
+        if keep:
+            say(keep_stages(trip, run.settings.out))
+        has_passed = _conclude(run, attempted, log, say)
+        # Whether to upgrade depends on the speed too, even where the outputs differ.
+        differs = finding and finding.symptom == "wrong-value" and trip.steps_begun
+        if seconds and (log.legs or differs):
+            has_passed &= _time(run, trip, log.legs if has_passed else (), say, seconds)
+    if not has_passed:
+        return False
+    if trip.unsteady and (quiet := _without_noise(run, given, say, level)) is not None:
+        return quiet
+    is_loose = given.rtol is None and any(map(_is_loose, _tolerances(trip).values()))
+    if is_loose and runtimes.baseline is runtimes.runtime and level != "off":
+        say("Again with the optimizer off, where the model's spread gives no slack:")
+        return check_model(run, given, say, 0, "off")
+    return True
+
+
+def _tolerances(trip: Trip) -> dict[str, tuple[float, float]]:
+    """For a change of storage and for any other, by steady output, the largest spread first."""
+    outputs = dict(arrays(next(iter(trip.expected.values()))))
+    steady = [name for name in outputs if name not in trip.unsteady]
+    return {
+        name: (
+            own_tolerance(trip, name, outputs[name], may_round_otherwise=False).relative,
+            own_tolerance(trip, name, outputs[name], may_round_otherwise=True).relative,
+        )
+        for name in sorted(steady, key=lambda name: -trip.spread.get(name, 0))
+    }
+
+
+def _is_loose(tolerances: tuple[float, float]) -> bool:
+    return tolerances[1] > max(tolerances[0], _WIDEST_TELLING)
+
+
+def _terms(trip: Trip) -> Iterator[str]:
+    """The inputs and the tolerances."""
+    shapes = (listed(f"{n} {list(a.shape)}" for n, a in f.items()) for f in trip.feeds.values())
+    yield from (f"inputs: {text or 'none'}" for text in dict.fromkeys(shapes))
+    tolerances = list(_tolerances(trip).items())
+    for name, (tight, loose) in tolerances[:_MOST_OUTPUTS_SHOWN]:
+        both = f"{tight:.2g} for a change of storage, {loose:.2g} for one of graph or runtime"
+        allowed = f"{tight:.2g}" if tight == loose else both
+        yield f"tolerance for {name}: {allowed} (own spread {trip.spread.get(name, 0):.2g})"
+    if rest := tolerances[_MOST_OUTPUTS_SHOWN:]:
+        yield f"{len(rest)} more outputs have no larger spread"
+    if trip.unsteady:
+        yield f"not deterministic, so compared by type and shape alone: {listed(trip.unsteady)}"
+
+
+def _conclude(run: Run, attempted: Attempt, log: Logbook, say: Say) -> bool:
+    outcome, case = attempted.outcome, attempted.trip.case
+    run.count(case, outcome, "model")
+    run.report.warn(*attempted.trip.warnings)
+    name, finding = leg_name(case, attempted.trip.steps_begun), outcome.finding
+    if outcome.unsupported and not log.legs:
+        run.publish()
+        raise InputError(
+            f"{run.runtimes.runtime} cannot run this model: {outcome.unsupported}. "
+            "Choose a runtime that can with --ort."
+        )
+    if outcome.unsupported:
+        raise InputError(f"The check cannot get past {name!r}: {outcome.unsupported}.")
+    if finding is None:
+        return True
+    if entry := run.runtimes.ledger.get(finding.known):
+        say(f"{name}: known bug {entry.id}: {entry.title}\n{finding_text(case, finding)}")
+        # One that only spoils what ORT itself saves leaves the user's model usable.
+        return log.is_complete or name == LEG_NAMES[OrtSave.tag]
+    say(f"{name}: FAILED, {finding.symptom}; narrowing it down\n")
+    say(run.investigator.investigate(case, finding, "model").text + "\n")
+    return False
+
+
+def _time(run: Run, trip: Trip, legs: Sequence[Leg], say: Say, seconds: float) -> bool:
+    runtimes = run.runtimes
+    failures: list[Lead | None] = []
+    has_baseline = runtimes.baseline is not runtimes.runtime
+    terms = terms_for(run, len(METRICS) * max(len(legs[1:]) + has_baseline, 1), seconds)
+
+    def note(name: str, against: Against, result: Result) -> None:
+        rows = [timing_row(name, against, metric, result) for metric in METRICS]
+        figures = ", ".join(f"{r['metric']} {r['ratio']:.2f}x {r['verdict']}" for r in rows)
+        memory = f"peak memory {result.candidate_peak / result.baseline_peak:.2f}x"
+        basis = "the step before" if against == "step" else "the baseline runtime"
+        say(f"time {name}, against {basis}: {figures}; {memory} ({rows[0]['rounds']} rounds)")
+        failures.extend(record(run, trip, row) for row in rows)
+
+    # The timings start workers of their own, and a large model may not fit in memory thrice.
+    runtimes.stop_workers()
+    try:
+        for before, after in pairwise(legs):
+            note(after.name, "step", race_stages(trip, before.stage, after.stage, terms))
+        if has_baseline:
+            longer = replace(terms, seconds=seconds * RUNTIME_FACTOR)
+            note(AS_GIVEN, "runtime", race_trip(trip, "runtime", longer))
+    except WorkerFault as fault:
+        raise InputError(
+            f"The timings, which hold two sessions at once, broke off: {fault}\n"
+            "Leave them out with --timing-seconds=0."
+        ) from None
+    if any(row["verdict"] == "inconclusive" for row in run.report.timings):
+        say(f"More than --timing-seconds={seconds:g} may settle what is inconclusive.")
+    return not any(failures)
+
+
+def _without_noise(run: Run, given: ModelFile, say: Say, level: str) -> bool | None:
+    """The values of a random output can be compared in a quiet copy. None if there is none."""
+    source = Path(given.path)
+    model = read_model(source)
+    if not silence(model):
+        return None
+    say("Again, on a copy whose random operators give their mean, to compare the values too:")
+    with scratch_folder("quiet") as folder:
+        quiet = folder / f"{source.stem}-without-noise.onnx"
+        quiet.write_bytes(model.SerializeToString())
+        copy_data_files(model, source.parent, quiet.parent)
+        return check_model(run, replace(given, path=str(quiet)), say, 0, level)

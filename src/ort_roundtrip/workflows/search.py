@@ -1,0 +1,89 @@
+"""The open-ended search of `--ort-explore`."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from ort_roundtrip.engine.run import run_case
+from ort_roundtrip.graphs.features import features_of
+from ort_roundtrip.runtime.releases import missing_features
+from ort_roundtrip.search.coverage import PairSeeker
+from ort_roundtrip.search.draw import draw_case
+from ort_roundtrip.triage.causes import signature
+from ort_roundtrip.workflows.backlog import Backlog
+from ort_roundtrip.workflows.investigation import Lead
+from ort_roundtrip.workflows.run import Run
+
+# Shares of the time for shrinking and confirming: along the way, and in all.
+_EARLY_SHARE, _WHOLE_SHARE = 0.15, 0.4
+# What one finding usually needs, and the most that it gets as a share of a long search.
+_USUAL_SECONDS, _SHARE_PER_FINDING = 3, 1 / 40
+# Even a case that is sure to meet a reported fault is run now and then.
+_MOST_SKIPPED = 0.9
+_PROGRESS_SECONDS = 0.5
+# The heap of a process that opens session after session only grows.
+_CASES_PER_WORKER = 300
+
+
+class _Search:
+    def __init__(self, run: Run, stream: int, backlog: Backlog) -> None:
+        self._run, self._backlog, runtimes = run, backlog, run.runtimes
+        self._rng = random.Random(f"{run.settings.seed}/{stream}")
+        self._excluded = missing_features(min(runtimes.runtime.version, runtimes.baseline.version))
+        self._excluded |= runtimes.runtime.provider.limits
+        # For each trigger: the cases that had it, and those of them that failed in its way.
+        self._tried: Counter[frozenset[str]] = Counter()
+        self._failed: Counter[frozenset[str]] = Counter()
+
+    def try_a_case(self) -> None:
+        """Draw one, and run it unless it is likely to meet a fault that is already reported."""
+        run = self._run
+        case = draw_case(PairSeeker(self._rng, run.report.coverage, self._excluded))
+        features = features_of(case)
+        looming = [lead for lead in run.investigator.leads if lead.trigger <= features]
+        risks = (self._failed[lead.trigger] / (self._tried[lead.trigger] + 3) for lead in looming)
+        if self._rng.random() < min(max(risks, default=0), _MOST_SKIPPED):
+            return
+        if run.report.cases.total() % _CASES_PER_WORKER == _CASES_PER_WORKER - 1:
+            run.runtimes.stop_workers()
+        outcome = run_case(case, run.runtimes)
+        run.count(case, outcome, "generated")
+        self._tried.update({lead.trigger for lead in looming})
+        if outcome.finding and not outcome.finding.known:
+            seen = signature(outcome.finding)
+            self._failed.update({lead.trigger for lead in looming if lead.signature == seen})
+            self._backlog.add(case, outcome.finding)
+
+
+def explore(run: Run, seconds: float, stream: int, on_progress: Callable[[], None]) -> list[Lead]:
+    """Search until the time is up, and return a lead for each new cause.
+
+    Searches with the same seed and different `stream`s draw different cases.
+    """
+    report, backlog = run.report, Backlog(run.investigator)
+    search, started = _Search(run, stream, backlog), time.monotonic()
+    searched_before, investigating = report.search_seconds, 0.0
+    next_progress = started
+    per_finding = max(seconds * _SHARE_PER_FINDING, _USUAL_SECONDS)
+    try:
+        while (elapsed := time.monotonic() - started) < seconds:
+            left, unreported = seconds - elapsed, backlog.unreported()
+            reserved = min(unreported * _USUAL_SECONDS, seconds * _WHOLE_SHARE - investigating)
+            is_closing = left <= reserved or (unreported and left <= _USUAL_SECONDS)
+            if backlog and (is_closing or investigating < elapsed * _EARLY_SHARE):
+                # Half of a finding's share goes to confirming it in a new process.
+                backlog.investigate_next(min(per_finding, left / (unreported or 1) / 2))
+                investigating += time.monotonic() - started - elapsed
+            else:
+                search.try_a_case()
+            if time.monotonic() >= next_progress:
+                report.search_seconds = searched_before + time.monotonic() - started
+                next_progress = time.monotonic() + _PROGRESS_SECONDS
+                on_progress()
+    finally:
+        # Also after Ctrl-C, so that nothing found is lost.
+        backlog.close()
+        report.search_seconds = searched_before + time.monotonic() - started
+    generated = [lead for lead in run.investigator.leads if lead.row["origin"] == "generated"]
+    return list({lead.row["cause"]: lead for lead in reversed(generated)}.values())[::-1]
