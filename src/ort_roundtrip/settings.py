@@ -73,6 +73,18 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "type": _seconds,
         "help": "search that long, past each finding, in place of the gate's examples and timings",
     },
+    "--ort-focus": {
+        "metavar": "WORD",
+        "action": "append",
+        "help": "aim at an operator, a pass or rule, a session option's key, or storage, shapes "
+        "or optimizer; repeatable",
+    },
+    "--ort-strict": {
+        "action": "store_true",
+        "default": None,
+        "help": "a known bug that the baseline lacks fails a released wheel too, not only a "
+        "local build",
+    },
     "--ort-ledger": {"metavar": "FILE|off", "help": "extra known bugs, or none at all"},
     "--ort-timeout": {
         "metavar": "SECONDS",
@@ -89,18 +101,19 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": f"where the report and failure bundles go (default: under {DEFAULT_OUT})",
     },
 }
+_TAKE_A_VALUE = frozenset(name for name, about in OPTIONS.items() if "metavar" in about)
 
 
 def add_options(add: Callable[..., Any], names: Iterable[str] = OPTIONS) -> None:
     for name in names:
-        add(name, **({"type": _not_empty} | OPTIONS[name]))
+        add(name, **({"type": _not_empty} if name in _TAKE_A_VALUE else {}) | OPTIONS[name])
 
 
 def with_values_joined(words: Iterable[str]) -> list[str]:
     """`--ort-model PATH` as `--ort-model=PATH`, so that pytest cannot take PATH for a test."""
     joined: list[str] = []
     for word in words:
-        if joined and joined[-1] in OPTIONS and not word.startswith("-"):
+        if joined and joined[-1] in _TAKE_A_VALUE and not word.startswith("-"):
             joined[-1] += f"={word}"
         else:
             joined.append(word)
@@ -120,6 +133,8 @@ class Settings:
     models: tuple[str, ...] = ()
     seed: int = GATE_SEED
     explore: float | None = None
+    focus: tuple[str, ...] = ()
+    strict: bool = False
     ledger: str | None = None
     timeout: float | None = None
     margin: float = _MARGIN_PERCENT
@@ -137,6 +152,8 @@ class Settings:
             models=tuple(str(Path(path).expanduser()) for path in given.get("ort_model") or ()),
             seed=GATE_SEED if given.get("ort_seed") is None else given["ort_seed"],
             explore=given.get("ort_explore"),
+            focus=tuple(word.strip() for word in given.get("ort_focus") or ()),
+            strict=bool(given.get("ort_strict")),
             ledger=given.get("ort_ledger"),
             timeout=given.get("ort_timeout"),
             margin=given.get("ort_margin") or _MARGIN_PERCENT,

@@ -33,7 +33,7 @@ def test_ci_runs_a_command_of_the_readme():
 
 
 def test_each_option_is_in_the_usage_page():
-    assert re.findall(r"^\| `(--ort[a-z-]*)=", text_of("docs/usage.md"), re.M) == list(OPTIONS)
+    assert re.findall(r"^\| `(--ort[a-z-]*)[=`]", text_of("docs/usage.md"), re.M) == list(OPTIONS)
 
 
 def test_examples_of_the_formats_can_be_read(tmp_path):

@@ -60,6 +60,42 @@ def test_wheel_is_a_local_build_whatever_its_number(publish):
     assert described(publish("onnxruntime", "1.32.0")) == ("onnxruntime", "1.32.0", False)
 
 
+def is_local(spec):
+    with open_runtime(str(spec)) as runtime:
+        return runtime.is_local_build
+
+
+def test_local_build_is_one_that_no_index_gave(publish, wheelhouse):
+    wheel = publish("onnxruntime", "1.33.0")
+    publish("onnxruntime", "1.34.0.dev1")
+    assert [is_local(spec) for spec in ("1.33.0", wheel, "1.34.0.dev1")] == [False, True, True]
+
+
+@pytest.mark.parametrize("change", ["library", "number", "tag", "dist-info"])
+def test_changed_installation_is_a_local_build(change, monkeypatch, tmp_path):
+    files = {
+        "onnxruntime/__init__.py": STUB.format(version="1.32.0", build=""),
+        "onnxruntime/capi/core.so": "1234",
+        "onnxruntime-1.32.0.dist-info/METADATA": "Name: onnxruntime\nVersion: 1.32.0\n",
+        "onnxruntime-1.32.0.dist-info/WHEEL": "Tag: cp311-cp311-manylinux_2_28_x86_64\n",
+        "onnxruntime-1.32.0.dist-info/RECORD": "onnxruntime/__init__.py,,\n"
+        "onnxruntime/capi/core.so,,4\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert not is_local(sys.executable)
+    name, text = {
+        "library": ("core.so", "rebuilt"),
+        "number": ("METADATA", "Name: onnxruntime\nVersion: 1.31.0\n"),
+        "tag": ("WHEEL", "Tag: cp311-cp311-linux_x86_64\n"),
+        "dist-info": ("RECORD", ""),
+    }[change]
+    next(tmp_path.rglob(name)).write_text(text)
+    assert is_local(sys.executable)
+
+
 def test_rebuilt_wheel_is_installed_again(publish):
     for build in ("before the fix", "after the fix"):
         with open_runtime(str(publish("onnxruntime", "1.33.0", build))) as runtime:

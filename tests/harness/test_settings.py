@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 
 import pytest
 
-from ort_roundtrip.settings import GATE_SEED, Settings, add_options
+from ort_roundtrip.settings import GATE_SEED, Settings, add_options, with_values_joined
 
 
 def parsed(*words):
@@ -15,6 +15,14 @@ def parsed(*words):
 
 def test_seed_of_zero_is_not_taken_for_none():
     assert (parsed().seed, parsed("--ort-seed=0").seed) == (GATE_SEED, 0)
+
+
+def test_focus_repeats_and_strict_takes_no_value():
+    words = ["--ort-focus", "Gemm", "--ort-strict", "tests", "--ort-focus=shapes"]
+    assert "tests" in with_values_joined(words)
+    words.remove("tests")
+    assert (parsed(*words).focus, parsed(*words).strict) == (("Gemm", "shapes"), True)
+    assert (parsed().focus, parsed().strict) == ((), False)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from ort_roundtrip.report.wording import plain
 from ort_roundtrip.settings import DEFAULT_OUT, Settings
+from ort_roundtrip.text import plain
 
 
 def settings_of(arguments: Namespace) -> Settings:

@@ -17,9 +17,9 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.plugin import XDIST_KEY
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.plugin.roles import Forwarder, Reporter
-from ort_roundtrip.report.wording import plain
 from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.settings import Settings
+from ort_roundtrip.text import plain
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.workflows.run import Run, open_run
 

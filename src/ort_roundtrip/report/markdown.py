@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ort_roundtrip.report.matrix import Fault, Matrix, Run
-from ort_roundtrip.report.wording import fenced, plain, shortened
+from ort_roundtrip.report.wording import fenced, shortened
+from ort_roundtrip.text import plain
 
 # GitHub drops a summary of over 1 MiB.
 _MOST_SHOWN, _LONGEST_TEXT, _LONGEST_TITLE = 20, 2000, 130

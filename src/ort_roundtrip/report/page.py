@@ -13,6 +13,7 @@ from ort_roundtrip.report import wording
 from ort_roundtrip.report.matrix import Matrix, Sighting
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.search.coverage import Coverage, drawable_features
+from ort_roundtrip.text import plain
 
 # The plot's axis is logarithmic, from the inverse of this ratio to this ratio.
 _WIDEST_RATIO = 2
@@ -47,7 +48,7 @@ def page_of(matrix: Matrix, out: Path) -> str:
 
 def _printable(value: object) -> object:
     # Not what a macro returns, which is a subclass that is marked as HTML.
-    return wording.plain(value) if type(value) is str else value
+    return plain(value) if type(value) is str else value
 
 
 def _link(path: Path, out: Path) -> str:

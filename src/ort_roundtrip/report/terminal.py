@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import get_args
 
 from ort_roundtrip.report.report import Report
-from ort_roundtrip.report.wording import counted, headline, nearby, plain, shortened
+from ort_roundtrip.report.wording import counted, headline, nearby, shortened
+from ort_roundtrip.text import plain
 from ort_roundtrip.values.outcome import Status
 
 _LONGEST_LINE = 160

@@ -14,6 +14,7 @@ import onnx
 from ort_roundtrip.engine.trip import Trip
 from ort_roundtrip.storage.tensors import clear_data
 from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.text import plain
 from ort_roundtrip.triage.causes import gist
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Finding
@@ -22,11 +23,6 @@ _LONGEST_GRAPH = 4000
 _CPP_FUNCTION = re.compile(
     r"/onnxruntime_src/\S*/(\S+:\d+) [^(]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^]]*\])?"
 )
-
-
-def plain(text: str) -> str:
-    """Without the control characters by which a model's names could drive a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def headline(message: str) -> str:

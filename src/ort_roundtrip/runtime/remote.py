@@ -110,6 +110,21 @@ def run(session: Any, feed: dict[str, Any]) -> dict[str, Any]:
     return outputs
 
 
+def _is_as_an_index_gave_it(distribution: Any) -> bool:
+    # An installer notes a file, folder or URL. PyPI takes no wheel that is tagged plain "linux".
+    if distribution.read_text("direct_url.json") is not None:
+        return False
+    if "-linux_" in (distribution.read_text("WHEEL") or ""):
+        return False
+    # Developers also copy the library that they built over an installed one.
+    libraries = [file for file in distribution.files if file.parts[:2] == ("onnxruntime", "capi")]
+    return all(
+        file.size in (None, file.locate().stat().st_size)
+        for file in libraries
+        if file.locate().exists()
+    )
+
+
 def _describe_runtime() -> dict[str, Any]:
     import importlib.metadata
     import platform
@@ -118,7 +133,7 @@ def _describe_runtime() -> dict[str, Any]:
 
     ort.set_default_logger_severity(4)
     owners = {
-        found.metadata["Name"]: found.read_text("direct_url.json") is None
+        found.metadata["Name"]: found.version if _is_as_an_index_gave_it(found) else None
         for found in importlib.metadata.distributions()
         if "onnxruntime/__init__.py," in (found.read_text("RECORD") or "")
         and os.path.realpath(str(found.locate_file("onnxruntime")))
@@ -126,7 +141,7 @@ def _describe_runtime() -> dict[str, Any]:
     }
     return {
         "distributions": sorted(owners),
-        "from_index": bool(owners) and all(owners.values()),
+        "index_version": next(iter(owners.values()), None),
         "version": ort.__version__,
         "providers": ort.get_available_providers(),
         "environment": {

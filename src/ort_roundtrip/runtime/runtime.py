@@ -35,6 +35,8 @@ class Runtime:
     # A release that the ledger has been checked against: neither newer, nor built locally.
     is_known_release: bool
     environment: dict[str, str]
+    # It did not come from a package index, or has a number that no release has.
+    is_local_build: bool
 
     @property
     def system(self) -> str:
@@ -92,10 +94,20 @@ def open_runtime(spec: str | None, provider_name: str = "cpu") -> Runtime:
         worker.stop()
         raise
     is_release = provider.is_cpu and distribution == "onnxruntime" and version in RELEASES
-    is_known = about["from_index"] and (is_release or build in provider.known_builds)
+    is_local = not _is_published(version, about["index_version"])
+    is_known = not is_local and (is_release or build in provider.known_builds)
+    environment = about["environment"]
     return Runtime(
-        interpreter, worker, distribution, version, provider, is_known, about["environment"]
+        interpreter, worker, distribution, version, provider, is_known, environment, is_local
     )
+
+
+def _is_published(claimed: Version, installed_as: str | None) -> bool:
+    if installed_as is None:
+        return False
+    versions = (claimed, Version(installed_as))
+    is_final = not any(version.is_devrelease or version.local for version in versions)
+    return is_final and claimed.release == versions[1].release
 
 
 def _require_running(worker: Worker, provider: Provider, build: str) -> None:
