@@ -1,8 +1,9 @@
 """Loads the plugin, and says how Hypothesis runs."""
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import settings
 
+import ort_roundtrip.profiles  # noqa: F401 (registers them, even if Hypothesis loads no plugins)
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.strategies import draw_for
@@ -18,26 +19,6 @@ pytest_plugins = [
     "ort_roundtrip.plugin.shipped.sizes",
 ]
 
-settings.register_profile(
-    "gate",
-    max_examples=60,
-    stateful_step_count=8,
-    # --ort-seed alone decides the examples. Where CI is set, Hypothesis would otherwise
-    # derandomize; elsewhere it would replay what an earlier run had saved.
-    derandomize=False,
-    database=None,
-    # The worker has its own time-out, and a busy machine is no failure.
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-    # A failing case has been shrunk, within a time limit, before Hypothesis hears of it.
-    phases=[Phase.explicit, Phase.generate],
-    report_multiple_bugs=False,
-    print_blob=False,
-)
-settings.register_profile("thorough", settings.get_profile("gate"), max_examples=600)
-settings.register_profile("quick", settings.get_profile("gate"), max_examples=10)
-# A provider that compiles its nodes takes ten times as long to open a session.
-settings.register_profile("provider", settings.get_profile("gate"), max_examples=20)
 settings.load_profile("gate")
 
 

@@ -9,6 +9,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.registry import BLOCKS
 from ort_roundtrip.runtime.providers import PROVIDERS, Provider
 from ort_roundtrip.search import draw
+from ort_roundtrip.search.backend import Drawn
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Recipe
 from ort_roundtrip.values.steps import Compile, Externalize, FixShapes, Move, OrtSave, Reload
@@ -25,18 +26,7 @@ def draw_for(provider: Provider) -> None:
 
 
 def _drawing(function: Callable[..., T], *arguments: Any) -> st.SearchStrategy[T]:
-    @st.composite
-    def drawn(take: st.DrawFn) -> T:
-        def pick(features: Sequence[str] | None, choices: Sequence[Any]) -> Any:
-            if features is not None:
-                pairs = zip(features, choices, strict=True)
-                # If a test asks for nothing else, its cases run and are reported as unsupported.
-                choices = [choice for name, choice in pairs if name not in _not_drawn] or choices
-            return choices[take(st.integers(0, len(choices) - 1))]
-
-        return function(pick, *arguments)
-
-    return drawn()
+    return Drawn(function, *arguments, avoided=_not_drawn)
 
 
 def models(

@@ -14,7 +14,7 @@ from ort_roundtrip import Block, Recipe, models
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.model import generate
 from ort_roundtrip.graphs.registry import BLOCKS
-from ort_roundtrip.search.coverage import Coverage, PairSeeker
+from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.draw import draw_recipe
 from ort_roundtrip.storage.walk import bodies
 from ort_roundtrip.values.base import to_json
@@ -68,12 +68,11 @@ def test_any_model_is_valid(recipe, weights_seed):
 
 
 def searched_recipes(count):
-    rng = random.Random(1)
-    return tuple(draw_recipe(PairSeeker(rng, Coverage(), ())) for _ in range(count))
+    rng, guide = random.Random(1), Guide()
+    return tuple(draw_recipe(guide.begin(rng)) for _ in range(count))
 
 
 def test_models_of_a_search_are_valid():
-    """Hypothesis varies a few examples many times. These draws are independent, and reach more."""
     for recipe in searched_recipes(500):
         assert_valid(recipe)
 

@@ -1,4 +1,4 @@
-"""Which pairs of features a run has met, and draws that prefer the pairs it has not."""
+"""Which pairs of features a run has met."""
 
 import random
 from collections import Counter, defaultdict
@@ -7,14 +7,10 @@ from typing import Any, TypeVar
 
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.search.draw import draw_case
-from ort_roundtrip.search.themes import THEMES, emphasis
 
 T = TypeVar("T")
 
-# How much likelier a choice becomes when every pair that it would make is new.
-_NOVELTY_BONUS = 30
 _DRAWS_TO_MEET_ALL = 300
-_NONE: frozenset[str] = frozenset()
 
 
 class Coverage:
@@ -53,27 +49,3 @@ def drawable_features() -> set[str]:
         return choices[features.index(least)]
 
     return {feature for _ in range(_DRAWS_TO_MEET_ALL) for feature in features_of(draw_case(pick))}
-
-
-class PairSeeker:
-    """A `Pick` for one case. It leans to a theme, and to choices that make new pairs."""
-
-    def __init__(self, rng: random.Random, coverage: Coverage, excluded: Collection[str]) -> None:
-        self._rng, self._coverage, self._excluded = rng, coverage, excluded
-        self._theme = rng.choice(list(THEMES))
-        self.chosen: set[str] = set()
-
-    def __call__(self, features: Sequence[str] | None, choices: Sequence[T]) -> T:
-        if features is None:
-            return self._rng.choice(choices)
-        weights = {feature: self._weight(feature) for feature in set(features)}
-        (index,) = self._rng.choices(range(len(choices)), [weights[f] for f in features])
-        self.chosen.add(features[index])
-        return choices[index]
-
-    def _weight(self, feature: str) -> float:
-        if feature in self._excluded:
-            return 0
-        new_pairs = len(self.chosen - self._coverage.partners.get(feature, _NONE))
-        novelty = 1 + _NOVELTY_BONUS * new_pairs / (len(self.chosen) or 1)
-        return novelty * emphasis(self._theme, feature)

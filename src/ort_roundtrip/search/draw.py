@@ -1,6 +1,6 @@
 """Draw the parts of a case. Each axis is drawn on its own, so any combination can appear.
 
-The choices come from a `Pick`: Hypothesis in the gate, and pair coverage in a search.
+The choices come from a `Pick`: Hypothesis's, which `backend.py` gives a lean.
 """
 
 from collections.abc import Sequence

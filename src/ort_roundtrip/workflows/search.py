@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.runtime.releases import missing_features
-from ort_roundtrip.search.coverage import PairSeeker
+from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.draw import draw_case
 from ort_roundtrip.triage.causes import signature
 from ort_roundtrip.workflows.backlog import Backlog
@@ -30,8 +30,9 @@ class _Search:
     def __init__(self, run: Run, stream: int, backlog: Backlog) -> None:
         self._run, self._backlog, runtimes = run, backlog, run.runtimes
         self._rng = random.Random(f"{run.settings.seed}/{stream}")
-        self._excluded = missing_features(min(runtimes.runtime.version, runtimes.baseline.version))
-        self._excluded |= runtimes.runtime.provider.limits
+        excluded = missing_features(min(runtimes.runtime.version, runtimes.baseline.version))
+        excluded |= runtimes.runtime.provider.limits
+        self._guide = Guide(coverage=run.report.coverage, excluded=excluded)
         # For each trigger: the cases that had it, and those of them that failed in its way.
         self._tried: Counter[frozenset[str]] = Counter()
         self._failed: Counter[frozenset[str]] = Counter()
@@ -39,7 +40,7 @@ class _Search:
     def try_a_case(self) -> None:
         """Draw one, and run it unless it is likely to meet a fault that is already reported."""
         run = self._run
-        case = draw_case(PairSeeker(self._rng, run.report.coverage, self._excluded))
+        case = draw_case(self._guide.begin(self._rng))
         features = features_of(case)
         looming = [lead for lead in run.investigator.leads if lead.trigger <= features]
         risks = (self._failed[lead.trigger] / (self._tried[lead.trigger] + 3) for lead in looming)

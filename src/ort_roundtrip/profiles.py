@@ -1,0 +1,26 @@
+"""Our backend and profiles, by name. Hypothesis imports this in every project: keep it light."""
+
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS
+
+BACKEND = "ort-roundtrip"
+# A provider that compiles its nodes takes ten times as long to open a session.
+_EXAMPLES = {"quick": 10, "provider": 20, "gate": 60, "thorough": 600}
+
+AVAILABLE_PROVIDERS[BACKEND] = "ort_roundtrip.search.backend.Guide"
+
+for _name, _count in _EXAMPLES.items():
+    settings.register_profile(
+        _name,
+        # Not the current one, which has no database where CI is set.
+        settings.get_profile("default"),
+        backend=BACKEND,
+        max_examples=_count,
+        stateful_step_count=8,
+        # The worker has its own time-out, and a busy machine is no failure.
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.explicit, Phase.generate],
+        database=None,
+        report_multiple_bugs=False,
+    )
