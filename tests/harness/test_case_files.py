@@ -9,7 +9,8 @@ import ort_roundtrip
 from ort_roundtrip import Case, ModelFile, Options, Recipe, Reload, cases
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.wording import case_text
-from ort_roundtrip.values.base import from_json, to_json
+from ort_roundtrip.values.base import to_json
+from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import read_case, write_case
 
 OWN_MODEL = Case(
@@ -22,7 +23,10 @@ OWN_MODEL = Case(
 @seed(1)
 @given(case=cases())
 def test_any_case_survives_json(case):
-    assert from_json(json.loads(json.dumps(to_json(case)))) == case
+    text = json.dumps(to_json(case))
+    read = decoded(json.loads(text), Case, "text")
+    assert json.dumps(to_json(read)) == text
+    assert read == case
 
 
 @seed(1)
@@ -51,11 +55,15 @@ def with_step(step):
         ("[]", 'no "format" number'),
         ('{"format": 99}', "Upgrade ort-roundtrip"),
         ('{"format": 1}', "holds no case"),
-        (with_step({"type": "teleport"}), "Unknown type 'teleport'"),
+        (with_step({"type": "teleport"}), r"steps\[0\].type: Invalid value 'teleport'"),
+        (with_step({"type": "save", "min_size": "8"}), r"steps\[0\].min_size: Expected `int`"),
+        (with_step({"type": "save", "prepacks": "false"}), "prepacks: Expected `bool`"),
+        (with_step({"type": "reload", "sizes": [2]}), r"sizes\[0\]: Expected `array`"),
+        (with_step({"type": "options"}), "Invalid value 'options'"),
         (with_step({"type": "save", "colour": "red"}), "colour"),
         (with_step({"type": "save", "format": "onxx"}), "use one of onnx, ort"),
     ],
-    ids=["cut short", "a list", "newer", "empty", "unknown step", "unknown field", "misspelt"],
+    ids=lambda value: value[-24:],
 )
 def test_bad_file_is_refused_by_name(tmp_path, text, message):
     path = tmp_path / "bad.json"

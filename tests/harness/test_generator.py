@@ -23,9 +23,10 @@ from ort_roundtrip.values.models import MIB
 DIGEST = """\
 import hashlib, sys
 from ort_roundtrip.graphs.model import generate
-from ort_roundtrip.values.base import from_json
+from ort_roundtrip import Recipe
+from ort_roundtrip.values.decode import decoded
 digest = hashlib.sha256()
-for recipe in from_json({recipes!r}):
+for recipe in decoded({recipes!r}, list[Recipe], ""):
     digest.update(generate(recipe, 7).model.SerializeToString())
 print(digest.hexdigest())
 """

@@ -122,8 +122,8 @@ def test_page_takes_no_file_from_outside_the_run(command):
         (None, "There is no report.json in run"),
         ("{", "is not valid JSON"),
         ('{"format": 2}', "Upgrade ort-roundtrip"),
-        ('{"format": 1}', "it lacks 'seed'"),
-        ('{"format": 1, "seed": 1, "runtime": 3, "cases": {}, "findings": []}', "is damaged"),
+        ('{"format": 1}', "missing required field"),
+        ('{"format": 1, "seed": 1, "runtime": 3, "cases": {}, "findings": []}', "at runtime"),
     ],
 )
 def test_bad_input_is_named(command, content, phrase):

@@ -1,17 +1,24 @@
 """The `ort-roundtrip` command.
 
 Each subcommand is a module with `add_arguments(parser)` and `main(arguments) -> exit code`.
-Only the chosen one is imported.
+It may have its own `parse_arguments(parser, words, namespace)`. Only the chosen one is imported.
 """
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
 
-from ort_roundtrip.errors import InputError
+from ort_roundtrip import stopping
+from ort_roundtrip.errors import usage_message
+from ort_roundtrip.out_folder import withdraw_report
+from ort_roundtrip.settings import DEFAULT_OUT, with_values_joined
+from ort_roundtrip.text import plain
 
 _COMMANDS = {
     "run": "run the shipped suite; takes pytest's arguments",
@@ -23,6 +30,16 @@ _COMMANDS = {
     "bisect": "name the release where a failure began or was fixed",
     "report": "merge runs into one page, with a matrix of releases and faults",
 }
+_WITHOUT_REPORT = ("rewrite", "ledger")
+_ONLY_LOOK = frozenset(("-h", "--help", "--version", "--co", "--collect-only", "--collectonly"))
+_USAGE, _PYTEST_USAGE = 2, 4
+# As a shell reports a death by SIGPIPE.
+_CLOSED_PIPE = 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_USAGE, plain(f"{self.prog}: error: {message}. See `{self.prog} --help`.\n"))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +47,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(
+    with stopping.stoppable():
+        try:
+            try:
+                return _dispatch(words)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:
+            # Or Python would complain as it flushes them at exit.
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            return _CLOSED_PIPE
+        except (KeyboardInterrupt, Exception) as error:
+            # A library that is interrupted as it loads may raise an error of its own.
+            if isinstance(error, KeyboardInterrupt) or stopping.is_stopping():
+                return stopping.exit_code()
+            if (message := usage_message(error)) is None:
+                raise
+            print(plain(f"ort-roundtrip {words[0]}: {message}"), file=sys.stderr)
+            return _PYTEST_USAGE if words[0] == "run" else _USAGE
+
+
+def _dispatch(words: list[str]) -> int:
+    parser = _Parser(
         prog="ort-roundtrip",
         description="Test ONNX Runtime's external data and shape rewrites.",
         epilog="Exit codes: 0 nothing found, 1 findings, 2 bad input or usage.",
@@ -42,14 +81,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         for name, job in _COMMANDS.items()
     }
     name = words[0] if words and words[0] in _COMMANDS else parser.parse_args(words).command
+    _withdraw_last_report(name, words)
     command = import_module(f"{__name__}.{name}")
-    try:
-        if name == "run":
-            return int(command.main(words[1:]))
-        command.add_arguments(parsers[name])
-        return int(command.main(parser.parse_args(words)))
-    except InputError as error:
-        print(f"ort-roundtrip {name}: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    if name == "run":
+        return int(command.main(words[1:]))
+    command.add_arguments(parsers[name])
+    parse = getattr(command, "parse_arguments", argparse.ArgumentParser.parse_args)
+    return int(command.main(parse(parsers[name], words[1:], argparse.Namespace(command=name))))
+
+
+def _withdraw_last_report(name: str, words: list[str]) -> None:
+    """Before the slow imports and the parsing, either of which may be as far as a run gets."""
+    if name in _WITHOUT_REPORT or not _ONLY_LOOK.isdisjoint(words):
+        return
+    given = [word.partition("=") for word in with_values_joined(words)]
+    default = Path(DEFAULT_OUT, "" if name == "run" else name)
+    *_, out = default, *(value for flag, _, value in given if flag == "--ort-out")
+    if out:
+        withdraw_report(Path(out).expanduser(), is_merged=name == "report")

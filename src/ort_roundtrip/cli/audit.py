@@ -9,7 +9,8 @@ from pathlib import Path
 import onnx
 
 from ort_roundtrip.cli.common import say, settings_of
-from ort_roundtrip.report.publish import publish_run, require_folder
+from ort_roundtrip.out_folder import require_folder
+from ort_roundtrip.report.publish import publish_run
 from ort_roundtrip.report.report import Report
 from ort_roundtrip.report.terminal import page_line
 from ort_roundtrip.report.wording import size_text

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.out_folder import require_folder
 from ort_roundtrip.report.matrix import Matrix, Run
-from ort_roundtrip.report.publish import publish_matrix, require_folder
+from ort_roundtrip.report.publish import publish_matrix
 from ort_roundtrip.report.report import read_report
 from ort_roundtrip.report.terminal import page_line
 from ort_roundtrip.report.wording import counted, nearby

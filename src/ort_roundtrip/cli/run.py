@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,8 +26,6 @@ def main(arguments: Sequence[str]) -> int:
     # This, and the explicit paths below, keep the working folder's own project out of the run.
     if sys.path[0] == str(Path.cwd()):
         del sys.path[0]
-    # That is how a CI system cancels a job. What was found should be kept, as after Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     root = suite_root()
     with scratch_folder("run") as scratch:
         os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(scratch / "hypothesis"))

@@ -13,6 +13,7 @@ from ort_roundtrip.plugin.progress import SearchProgress
 from ort_roundtrip.plugin.relay import END, Message, Receiver, Sender
 from ort_roundtrip.report.terminal import summary_lines
 from ort_roundtrip.report.wording import nearby
+from ort_roundtrip.stopping import stop_from_another_thread
 
 if TYPE_CHECKING:
     from ort_roundtrip.plugin.session import Session
@@ -142,6 +143,7 @@ class Forwarder:
 
     def _recall(self, _: object) -> None:
         self._is_recalled = True
+        stop_from_another_thread()
 
     def search_goes_on(self) -> None:
         if self._is_recalled:

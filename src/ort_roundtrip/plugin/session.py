@@ -14,11 +14,12 @@ import pytest
 
 from ort_roundtrip.costs.race import Result
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.plugin import XDIST_KEY
+from ort_roundtrip.plugin import XDIST_KEY, mishaps
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.plugin.roles import Forwarder, Reporter
 from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.settings import Settings
+from ort_roundtrip.stopping import stoppable
 from ort_roundtrip.text import plain
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.workflows.run import Run, open_run
@@ -28,14 +29,17 @@ class Session:
     def __init__(self, config: pytest.Config) -> None:
         self._resources = ExitStack()
         config.add_cleanup(self.close)
+        self._resources.enter_context(stoppable())
         self.settings = Settings.from_arguments(config.option)
+        mishaps.withdraw_last_run(config, self.settings.out)
+        config.pluginmanager.register(mishaps)
         if is_worker := hasattr(config, "workerinput"):
             self.settings = self._as_worker(config.workerinput.get(XDIST_KEY, {}))
         elif self.settings.explore and config.option.ort_seed is None:
             self.settings = replace(self.settings, seed=secrets.randbelow(10**6))
         for path in self.settings.models:
             if not Path(path).is_file():
-                raise pytest.UsageError(f"--ort-model: there is no file {path}")
+                raise pytest.UsageError(plain(f"--ort-model: there is no file {path}"))
         self.races: dict[Case, Result] = {}
         self.wanted_round_trips = False
         self.role = Forwarder(self, config) if is_worker else Reporter(self, config)
@@ -55,7 +59,7 @@ class Session:
         try:
             return self._resources.enter_context(open_run(self.settings))
         except InputError as error:
-            raise pytest.UsageError(str(error)) from None
+            raise pytest.UsageError(plain(str(error))) from None
 
     @cached_property
     def roundtrip(self) -> Roundtrip:

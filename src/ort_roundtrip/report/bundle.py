@@ -20,8 +20,9 @@ from ort_roundtrip.report.script import standalone_script
 from ort_roundtrip.report.wording import draft_report
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.writer import copy_data_files
-from ort_roundtrip.values.base import from_json, to_json
+from ort_roundtrip.values.base import to_json
 from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import read_document, write_case, write_document, write_text
 from ort_roundtrip.values.outcome import Finding
 
@@ -140,7 +141,8 @@ def read_bundle(folder: Path) -> Bundle:
         subject = Subject(read_model(source), feeds.__getitem__, source)
         if manifest["inexact"] is not None:
             subject = replace(subject, path=None, inexact=frozenset(manifest["inexact"]))
-        case, finding = from_json(manifest["case"]), from_json(manifest["finding"])
+        case = decoded(manifest["case"], Case, folder / "bundle.json")
+        finding = decoded(manifest["finding"], Finding, folder / "bundle.json")
         return Bundle(case, finding, manifest["runtime"]["provider"], subject)
     except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"The bundle {folder} is incomplete or damaged: {error!r}") from None

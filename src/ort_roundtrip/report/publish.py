@@ -4,22 +4,11 @@ import os
 import sys
 from pathlib import Path
 
-from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.markdown import markdown_of
 from ort_roundtrip.report.matrix import Matrix, Run
 from ort_roundtrip.report.page import page_of
 from ort_roundtrip.report.report import Report
 from ort_roundtrip.values.files import write_text
-
-
-def require_folder(out: Path) -> None:
-    """Before the work, so that its results are not lost at the end."""
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {out}: {error.strerror}. Choose another with --ort-out."
-        ) from None
 
 
 def publish_run(report: Report, out: Path) -> None:

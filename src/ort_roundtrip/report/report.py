@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.report.schema import StoredCoverage, StoredReport
 from ort_roundtrip.search.coverage import Coverage
+from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import read_document, write_document
 from ort_roundtrip.values.outcome import Status
 
@@ -14,11 +16,6 @@ REPORT_FORMAT = 1
 COVERAGE_FORMAT = 1
 
 Row = dict[str, Any]
-
-_NUMBER, _TEXT_OR_NULL = (int, float), (str, type(None))
-_RUNTIME_KEYS = dict.fromkeys(("distribution", "version", "provider"), str)
-_FINDING_KEYS = dict.fromkeys(("stage", "symptom", "message", "cause"), str)
-_TIMING_KEYS = dict.fromkeys(("name", "against", "metric", "verdict"), str)
 
 
 @dataclass
@@ -111,31 +108,15 @@ class Report:
 
 def read_report(path: Path) -> Report:
     document, beside = read_document(path, REPORT_FORMAT), path.with_name("coverage.json")
-    try:
-        report = Report(document["seed"], document["runtime"], document.get("baseline"))
-        report.system = document.get("system")
-        report.merge(document)
-        _require_types(report)
-        # An earlier run's file may lie beside a report that covered nothing.
-        if document.get("coverage", {}).get("features") and beside.is_file():
-            report.coverage.merge(read_document(beside, COVERAGE_FORMAT))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is damaged, or is not a run's report: {cause}.") from None
+    decoded(document, StoredReport, path)
+    report = Report(document["seed"], document["runtime"], document.get("baseline"))
+    report.system = document.get("system")
+    report.merge(document)
+    # An earlier run's file may lie beside a report that covered nothing.
+    if document.get("coverage", {}).get("features") and beside.is_file():
+        coverage = read_document(beside, COVERAGE_FORMAT)
+        met = decoded(coverage, StoredCoverage, beside)["met"]
+        if any(len(row) != len(met) for row in met.values()):
+            raise InputError(f"{beside}, at met: the table is not square. Delete the file.")
+        report.coverage.merge(coverage)
     return report
-
-
-def _require_types(report: Report) -> None:
-    finding = _FINDING_KEYS | {"count": int, "known": _TEXT_OR_NULL, "bundle": _TEXT_OR_NULL}
-    timing = _TIMING_KEYS | dict.fromkeys(("ratio", "low", "high"), _NUMBER)
-    tables: list[tuple[Any, Any]] = [
-        (filter(None, [report.baseline]), _RUNTIME_KEYS),
-        ([report.runtime], _RUNTIME_KEYS),
-        (report.findings, finding),
-        (report.timings, timing),
-    ]
-    for rows, types in tables:
-        for row in rows:
-            for key, kind in types.items():
-                if not isinstance(row[key], kind):
-                    raise TypeError(f"{key} is {row[key]!r}")

@@ -22,6 +22,7 @@ from ort_roundtrip.locations import cache_root
 _FORMS = (
     "Give a version (1.23.0), pins (onnxruntime-openvino==1.24.1), a wheel or a Python interpreter."
 )
+_MODEL_SUFFIXES = (".onnx", ".ort", ".onnxtxt")
 # ORT's own Python tools need onnx. With ml_dtypes 0.7.0, importing it takes most of a second.
 _TOOLS = ("onnx", "ml_dtypes!=0.7.0")
 _NETWORK_TROUBLE = re.compile(
@@ -44,6 +45,12 @@ def interpreter_for(spec: str | None) -> Interpreter:
     path = Path(spec).expanduser()
     if spec.endswith(".whl") and "://" not in spec:
         return _wheel_environment(path)
+    if path.suffix.lower() in _MODEL_SUFFIXES:
+        raise InputError(
+            f"{spec} is a model, and --ort and --ort-baseline take a runtime. {_FORMS}"
+        )
+    if path.is_file() and not os.access(path, os.X_OK):
+        raise InputError(f"{spec} is not a program. {_FORMS}")
     # Not resolved: a virtual environment's python is a link that must be run by its own name.
     if path.is_file():
         return Interpreter(path.absolute())

@@ -113,9 +113,8 @@ def _is_published(claimed: Version, installed_as: str | None) -> bool:
 def _require_running(worker: Worker, provider: Provider, build: str) -> None:
     """A build may list a provider that it cannot load, or that has no device here."""
     script = [
-        "import tempfile, onnxruntime as ort",
-        "scratch = tempfile.TemporaryDirectory()",
-        "root, given, options = scratch.name, model.tobytes(), ort.SessionOptions()",
+        "import onnxruntime as ort",
+        "root, given, options = os.getcwd(), model.tobytes(), ort.SessionOptions()",
         *provider.options_script({}),
         *START_PROFILE,
         *provider.session_script(),

@@ -5,6 +5,8 @@ import subprocess
 import threading
 import time
 
+from ort_roundtrip import stopping
+
 _CHECK_SECONDS = 0.1
 
 
@@ -31,7 +33,7 @@ class Watchdog:
         while self._process.returncode is None:
             time.sleep(_CHECK_SECONDS)
             with self._lock:
-                if time.monotonic() > self._deadline:
+                if time.monotonic() > self._deadline or stopping.is_overdue():
                     self._has_killed = True
                     self._process.kill()
                     return

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ort_roundtrip.errors import InputError
+from ort_roundtrip import stopping
+from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.runtime import remote
 from ort_roundtrip.runtime.environments import Interpreter
 from ort_roundtrip.runtime.watchdog import Watchdog
@@ -27,6 +28,7 @@ _BOOT = (
     f"print({_GREETING!r}, flush=True); runpy.run_path(sys.argv[1], run_name='__main__')"
 )
 _FIRST_SCRIPT = "import onnxruntime; onnxruntime.set_default_logger_severity(4)"
+_NO_LOCALE = re.compile(r"Failed to construct locale with name: ?([^:\s]+)")
 # So that a ledger entry knows its crash on either system. abort() gives one of the first two.
 _WINDOWS_SIGNALS = {
     3: "SIGABRT",
@@ -54,6 +56,8 @@ class Worker:
 
     def call(self, script: str, timeout: float, reset: bool = False, **values: Any) -> Any:
         """Run `script` with `values` in scope, and return what it assigns to `result`."""
+        if stopping.is_overdue():
+            raise KeyboardInterrupt
         if self._process is None:
             self._start()
         self._log.seek(0)
@@ -67,6 +71,11 @@ class Worker:
                 self._channel.forget()
             reply = self._channel.receive()
         if "error" in reply:
+            if locale := _NO_LOCALE.search(reply["error"]):
+                raise Unsupported(
+                    f"this machine lacks the locale {locale[1]}, which StringNormalizer needs; "
+                    "install it, as with locale-gen"
+                )
             # The folder's name differs from one worker to the next, and means nothing.
             raise WorkerFault("error", reply["error"].strip().replace(self._home, "<tmp>/cwd"))
         return reply["result"]
@@ -95,6 +104,8 @@ class Worker:
             environment["PYTHONPATH"] = os.pathsep.join(entries)
         keep = self._resources.enter_context
         self._home = str(keep(scratch_folder("worker")))
+        # A worker is killed, not asked to end, so it cannot remove its own temporary files.
+        environment["TMPDIR"] = self._home
         self._log = keep(tempfile.TemporaryFile())  # noqa: SIM115
         try:
             self._process = keep(
@@ -122,8 +133,8 @@ class Worker:
             self._resources.close()
             without_frames = re.sub(r"Traceback \(most.*\n(  .*\n)*", "", str(error))
             raise InputError(
-                f"Cannot start ONNX Runtime under {python}. It must be a Python interpreter "
-                f"that has onnxruntime and numpy.\n{without_frames}"
+                f"Cannot start ONNX Runtime under {python}: {' '.join(without_frames.split())}. "
+                "Give a Python interpreter that has onnxruntime and numpy."
             ) from None
 
     @contextlib.contextmanager
@@ -140,6 +151,8 @@ class Worker:
         except (EOFError, OSError):
             code, log = process.wait(), self.log()[-_LOG_TAIL:]
             self.stop()
+            if stopping.is_overdue():
+                raise KeyboardInterrupt from None
             if self._watchdog.disarm():
                 raise WorkerFault("hang", f"no answer within {timeout:g} s") from None
             raise WorkerFault("crash", f"the process {_ending(code)}\n{log}".strip()) from None

@@ -9,8 +9,6 @@ from ort_roundtrip.errors import InputError
 T = TypeVar("T")
 Scalar = str | int | float | bool | None
 
-_TYPES: dict[str, type["Value"]] = {}
-
 
 def axis(simplest: T, *others: T) -> T:
     """A field that the search varies. It defaults, and shrinks, to its first choice.
@@ -25,10 +23,6 @@ def axis(simplest: T, *others: T) -> T:
 class Value:
     # Names the type in JSON, in ledger triggers and in coverage. For a step it is the stage too.
     tag: ClassVar[str]
-
-    def __init_subclass__(cls) -> None:
-        if "tag" in vars(cls):
-            _TYPES[cls.tag] = cls
 
     def __post_init__(self) -> None:
         """Reject a misspelt choice here, where it would otherwise act as the default."""
@@ -62,16 +56,3 @@ def to_json(value: Any) -> Any:
     if isinstance(value, Value):
         return {"type": value.tag} | {k: to_json(v) for k, v in value.non_default().items()}
     return [to_json(item) for item in value] if isinstance(value, tuple) else value
-
-
-def from_json(data: Any) -> Any:
-    if isinstance(data, list):
-        return tuple(from_json(item) for item in data)
-    if not isinstance(data, dict):
-        return data
-    if data.get("type") not in _TYPES:
-        raise InputError(f"Unknown type {data.get('type')!r}. A newer ort-roundtrip may read it.")
-    try:
-        return _TYPES[data["type"]](**{k: from_json(v) for k, v in data.items() if k != "type"})
-    except TypeError as error:
-        raise InputError(f"Cannot read a {data['type']}: {error}") from None

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.values.base import from_json, to_json
+from ort_roundtrip.values.base import to_json
 from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.decode import decoded
 
 CASE_FORMAT = 1
 
@@ -15,8 +16,15 @@ CASE_FORMAT = 1
 def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
-    partial.replace(path)
+    try:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+        partial.replace(path)
+    except OSError as error:
+        # A failed write names no file, and a failed rename names ours.
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        if partial.exists():
+            partial.unlink()
 
 
 def read_text(path: Path) -> str:
@@ -38,12 +46,12 @@ def write_document(path: Path, version: int, content: dict[str, Any]) -> None:
 def read_document(path: Path, newest: int) -> dict[str, Any]:
     try:
         return checked_format(json.loads(read_text(path)), path, newest)
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
 
 
 def checked_format(document: Any, path: Path, newest: int) -> dict[str, Any]:
-    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+    if not isinstance(document, dict) or type(document.get("format")) is not int:
         raise InputError(f'{path} has no "format" number. The current format is {newest}.')
     if document["format"] > newest:
         raise InputError(
@@ -59,10 +67,6 @@ def write_case(path: Path, case: Case) -> None:
 
 def read_case(path: Path) -> Case:
     document = read_document(path, CASE_FORMAT)
-    try:
-        case = from_json(document.get("case"))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    if not isinstance(case, Case):
-        raise InputError(f"{path} holds no case.")
-    return case
+    if "case" not in document:
+        raise InputError(f"{path} holds no case. Give the case.json of a bundle.")
+    return decoded(document["case"], Case, path)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.engine.trip import Runtimes
 from ort_roundtrip.graphs.features import features_of
-from ort_roundtrip.report.publish import publish_run, require_folder
+from ort_roundtrip.out_folder import require_folder
+from ort_roundtrip.report.publish import publish_run
 from ort_roundtrip.report.report import Report
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import Settings
