@@ -64,4 +64,4 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install tox tox-uv
-      - run: tox -e lint,types
+      - run: tox -e lint,types,lowest

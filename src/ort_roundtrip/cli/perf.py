@@ -8,6 +8,7 @@ from pathlib import Path
 from ort_roundtrip.cli import perf_flags
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options
+from ort_roundtrip.cli.perf_spelling import respelled
 from ort_roundtrip.costs.figures import Figures, Loop, files_of, take_figures
 from ort_roundtrip.engine.run import attempt
 from ort_roundtrip.engine.trip import Stage, Trip
@@ -43,6 +44,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_keep_option(parser)
     shared = ("--ort", "--ort-provider", "--ort-ledger", "--ort-timeout", "--ort-out")
     add_options(parser.add_argument, shared)
+
+
+def parse_arguments(parser: ArgumentParser, words: list[str], namespace: Namespace) -> Namespace:
+    return parser.parse_intermixed_args(respelled(words), namespace)
 
 
 def main(arguments: Namespace) -> int:

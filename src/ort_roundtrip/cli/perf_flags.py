@@ -1,6 +1,7 @@
 """The flags of `onnxruntime_perf_test`, and the case that they describe."""
 
-from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namespace
+import re
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -20,19 +21,19 @@ from ort_roundtrip.values.steps import OrtSave, Reload
 _DEFAULT_SECONDS, _DEFAULT_TIMES = 3, 1000
 _LEVELS = {0: "off", 1: "basic", 2: "extended", 3: "layout", 99: "all"}
 # Its short names for the providers that need no definition of ours.
-_PROVIDERS = ("CUDA", "Tensorrt", "Dnnl", "Dml", "CoreML", "QNN", "Xnnpack", "WebGpu", "VitisAI")
-_UNSUPPORTED = [f"-{letter}" for letter in "AMcDdglpqRTvXZz"]
+_PROVIDERS = (
+    *("ACL", "ArmNN", "CoreML", "CUDA", "Dml", "Dnnl", "Nnapi", "NvTensorRTRTX", "QNN", "ROCM"),
+    *("SNPE", "Tensorrt", "VitisAI", "VSINPU", "WebGpu", "Xnnpack"),
+)
+# Switches that stand for a session config entry.
+_ENTRIES = {
+    "-z": ("session.set_denormal_as_zero", "1"),
+    "-D": ("session.intra_op.allow_spinning", "0"),
+    "-Z": ("session.force_spinning_stop", "1"),
+}
 # These would send a session's writes past the check that the source's files are safe.
 _SAVE_KEYS = ("session.optimized_model_", "session.save_", "ep.context_")
 _seconds = OPTIONS["--ort-timeout"]["type"]
-
-
-class _Refuse(Action):
-    def __call__(self, *arguments: Any, **_: Any) -> None:
-        raise InputError(
-            f"{self.option_strings[0]} is a flag of onnxruntime_perf_test that perf does not "
-            "support. Leave it out; `ort-roundtrip perf --help` lists those that it does."
-        )
 
 
 def _at_least(least: int) -> Callable[[str], int]:
@@ -44,18 +45,29 @@ def _at_least(least: int) -> Callable[[str], int]:
     return parse
 
 
-def _dimension(text: str) -> tuple[str, int]:
-    label, _, size = text.rpartition(":")
-    if not label:
-        raise ArgumentTypeError(f"{text!r} should be a name, a colon and a size, as in batch:1")
-    return label, _at_least(1)(size)
+def _dimensions(text: str) -> list[tuple[str, int]]:
+    """A size ends each one, since a name may have spaces, as "past + 1" does."""
+    found = []
+    for each in re.findall(r"\S.*?:\S*(?=\s|$)|\S.*", text):
+        label, _, size = each.rpartition(":")
+        if not label:
+            raise ArgumentTypeError(f"{each!r} should be a name, a colon and a size, as in batch:1")
+        found.append((label, _at_least(1)(size.removeprefix("+"))))
+    return found
+
+
+def _level(text: str) -> int:
+    level = min(_at_least(0)(text), max(_LEVELS))
+    if level not in _LEVELS:
+        raise ArgumentTypeError(f"{text!r} is no level; use 0, 1, 2, 3 or 99")
+    return level
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
-    pairs = [word.partition("|")[::2] for word in text.split()]
-    if not all(key and value for key, value in pairs):
+    pairs = [word.partition("|") for word in text.split()]
+    if not all(key and bar for key, bar, _ in pairs):
         raise ArgumentTypeError(f'{text!r} should look like "key|value key|value"')
-    return pairs
+    return [(key, value) for key, _, value in pairs]
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -71,10 +83,10 @@ def add_flags(parser: ArgumentParser) -> None:
     )
     add("--opt_save_prepacks", action="store_true", help="put pre-packed weights there too")
     add = parser.add_argument_group("the session").add_argument
-    many: dict[str, Any] = {"default": [], "action": "append", "type": _dimension}
+    many: dict[str, Any] = {"default": [], "action": "extend", "type": _dimensions}
     add("-f", **many, metavar="NAME:SIZE", help="fix a free dimension by name; repeatable")
     add("-F", **many, metavar="DENOTATION:SIZE", help="the same, by denotation")
-    add("-o", type=int, choices=_LEVELS, default=99, help="optimization level (default: 99, all)")
+    add("-o", type=_level, default=99, metavar="LEVEL", help="0, 1, 2, 3 or 99 (default: 99, all)")
     add("-x", type=_at_least(0), default=0, metavar="N", help="threads within an operator")
     add("-y", type=_at_least(0), metavar="N", help="threads of the parallel executor")
     add("-P", action="store_true", help="use the parallel executor")
@@ -82,6 +94,16 @@ def add_flags(parser: ArgumentParser) -> None:
     many = {"default": [], "action": "extend", "type": _pairs, "metavar": '"K|V K|V"'}
     add("-i", **many, help="provider options")
     add("-C", **many, help="session config entries")
+    for flag, entry in _ENTRIES.items():
+        add(flag, dest="C", action="append_const", const=entry, help=f'-C "{"|".join(entry)}"')
+    add(
+        "-T",
+        dest="C",
+        action="append",
+        type=lambda cores: ("session.intra_op_thread_affinities", cores),
+        metavar="CORES",
+        help="the cores of the threads within an operator",
+    )
     add = parser.add_argument_group("timing").add_argument
     add("-m", choices=("duration", "times"), help="run for a time, or a number of times")
     add("-r", type=_at_least(1), metavar="N", help=f"run N times (-m times: {_DEFAULT_TIMES})")
@@ -90,8 +112,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add("-S", type=int, default=-1, metavar="SEED", help="seed of the inputs")
     add("-n", action="store_true", help="time only the creation of the session")
     add("-s", action="store_true", help="show the latency percentiles (always on)")
-    for flag in _UNSUPPORTED:
-        parser.add_argument(flag, action=_Refuse, nargs="?", help=SUPPRESS)
+    add("-v", action="store_true", help=SUPPRESS)
 
 
 def provider_of(flags: Namespace) -> str:
@@ -190,6 +211,8 @@ def idle_flags(flags: Namespace, model: onnx.ModelProto, is_cpu: bool) -> Iterat
         reasons["-y"] = "without -P"
     if flags.i and is_cpu:
         reasons["-i"] = "on the CPU provider, which has no options"
+    if flags.v:
+        reasons["-v"] = "here: give a result file to get the time of each run"
     if flags.t and flags.r:
         reasons["-r"] = "with -t"
     if flags.m == "times" and flags.t:

@@ -92,8 +92,10 @@ def run(session: Any, feed: dict[str, Any]) -> dict[str, Any]:
     import onnxruntime as ort
 
     def bits(value: Any) -> int:
-        widths = {"bfloat16": 16, "float8": 8, "int4": 4, "float4": 4}
-        return next((width for name, width in widths.items() if name in value.type), 0)
+        """Of one element, or 0 if numpy has the type."""
+        kind = value.type.removeprefix("tensor(").removeprefix("u")
+        widths = {"bfloat16": 16, "float8": 8, "float6e": 6, "float4": 4, "int4": 4, "int2": 2}
+        return next((width for name, width in widths.items() if kind.startswith(name)), 0)
 
     outputs: dict[str, Any] = {}
     if names := [value.name for value in session.get_outputs() if not bits(value)]:
@@ -104,8 +106,9 @@ def run(session: Any, feed: dict[str, Any]) -> dict[str, Any]:
         count = int(np.prod(tensor.shape()))
         raw = ctypes.string_at(tensor.data_ptr(), (count * bits(value) + 7) // 8) if count else b""
         elements = np.frombuffer(raw, "uint16" if bits(value) == 16 else "uint8")
-        if bits(value) == 4:
-            elements = np.stack([elements & 15, elements >> 4], axis=1).ravel()[:count]
+        if bits(value) < 8:
+            stream = np.unpackbits(elements, count=count * bits(value), bitorder="little")
+            elements = np.packbits(stream.reshape(count, bits(value)), axis=1, bitorder="little")
         outputs[value.name] = elements.reshape(tensor.shape())
     return outputs
 
