@@ -99,6 +99,10 @@ def test_positions_and_lengths_fit_the_sequence():
     assert feed["use_cache_branch"].all()
 
 
+def test_a_merged_decoder_without_a_cache_is_told_so():
+    assert not derive(graph("float[b, 4] x, bool[1] use_cache_branch"))["use_cache_branch"].any()
+
+
 def test_a_mask_without_a_cache_has_padding():
     mask = derive(graph("int64[b, s] x, int64[b, s] attention_mask"))["attention_mask"]
     assert mask.sum(axis=1).tolist() == [16, 12]

@@ -18,6 +18,7 @@ from ort_roundtrip.settings import add_options
 from ort_roundtrip.storage.audit import Problem, leaves_folder
 from ort_roundtrip.storage.intake import examine
 from ort_roundtrip.storage.reader import TextModeDamage
+from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans, span_of
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.outcome import Finding
@@ -36,8 +37,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     path, settings = arguments.model, settings_of(arguments)
     try:
-        model, problems = examine(path)
-        say(*_whereabouts(model, path))
+        with Stamp(path).held():
+            model, problems = examine(path)
+            whereabouts = list(_whereabouts(model, path))
+        say(*whereabouts)
     except TextModeDamage as damage:
         problems = [Problem("text-mode", str(damage))]
     say(*_problem_lines(problems))

@@ -1,5 +1,6 @@
 """`ort-roundtrip rewrite IN OUT`."""
 
+import os
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -10,11 +11,14 @@ import onnx
 
 from ort_roundtrip.cli.common import say
 from ort_roundtrip.cli.model_options import add_shape_options, once_each, whole_number
+from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.wording import size_text
 from ort_roundtrip.shapes.dimensions import fed_inputs, listed, shape_text
 from ort_roundtrip.shapes.propagate import fix_and_propagate, is_static
 from ort_roundtrip.storage.intake import read_sound_model
 from ort_roundtrip.storage.publish import publish
+from ort_roundtrip.storage.refusals import refusals
+from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.storage.tensors import is_external
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.steps import Externalize
@@ -27,7 +31,7 @@ _MANY_NODES = 5000
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", type=Path, metavar="IN", help="an ONNX model")
     parser.add_argument(
-        "target", type=Path, metavar="OUT", help="the model to write, beside OUT.data; may be IN"
+        "target", metavar="OUT", help="the model to write, beside OUT.data; may be IN"
     )
     add_shape_options(parser)
     parser.add_argument(
@@ -40,15 +44,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    source, target = arguments.source, arguments.target
+    source, target = arguments.source, Path(arguments.target)
+    # A Path forgets the slash at the end.
+    if os.path.basename(arguments.target) in ("", ".", ".."):  # noqa: PTH119
+        example = target / f"{source.stem}.onnx"
+        raise InputError(f"OUT is a folder, not a file. Name the file to write, such as {example}.")
     dims, shapes = once_each(arguments.dim, "--dim"), once_each(arguments.shape, "--shape")
-    model, _ = read_sound_model(source)
-    if dims or shapes:
-        if len(model.graph.node) >= _MANY_NODES:
-            print(f"inferring the shapes of {len(model.graph.node):,} nodes", file=sys.stderr)
-        fix_and_propagate(model, source.parent, shapes, dims)
     layout = Externalize(threshold=arguments.min_size, attributes=True)
-    data, unused = publish(model, source, target, layout, _with_progress)
+    with Stamp(source).held() as stamp:
+        model, _ = read_sound_model(source)
+        if dims or shapes:
+            if len(model.graph.node) >= _MANY_NODES:
+                print(f"inferring the shapes of {len(model.graph.node):,} nodes", file=sys.stderr)
+            fix_and_propagate(model, source.parent, shapes, dims)
+        data, unused = publish(model, stamp, target, layout, _with_progress)
     say(f"wrote {target} ({size_text(target.stat().st_size)})")
     if data:
         places = [is_external(held.tensor) for held in held_tensors(model)]
@@ -60,6 +69,8 @@ def main(arguments: Namespace) -> int:
         )
     if unused:
         say(f"no longer used by it, and left in place: {listed(map(str, unused))}")
+    if refusal := next(refusals(model, target), None):
+        say(f"warning: {refusal.message}")
     say(*_still_dynamic(model, was_inferred=bool(dims or shapes)))
     return 0
 

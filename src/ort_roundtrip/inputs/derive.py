@@ -86,7 +86,9 @@ def _values(
     if is_mask(name) and not rows:
         return _mask(shape, is_padded=layout.past is None)
     if dtype.kind == "b":
-        return np.ones(shape) if "cache" in word else rng.integers(0, 2, shape)
+        # A merged decoder is told whether it is given a cache.
+        has_cache = layout.past is not None
+        return np.full(shape, has_cache) if "cache" in word else rng.integers(0, 2, shape)
     if "position" in word and shape and dtype.kind != "f":
         positions = np.arange(shape[-1]) + (layout.past or 0)
         return np.broadcast_to(positions % rows if rows else positions, shape).copy()

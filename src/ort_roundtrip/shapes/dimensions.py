@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
@@ -88,8 +89,11 @@ def size_of(name: str, sizes: Mapping[str, int]) -> int | None:
             return node.value
         return sizes[getattr(node, "id", "")]
 
-    if name in sizes or (tree := _formula(name)) is None:
-        return sizes.get(name)
+    if name in sizes:
+        return sizes[name]
+    if (tree := _formula(name)) is None:
+        # Some exporters write a size as a name. "0" is rather the number of an axis.
+        return int(name) if re.fullmatch(r"\s*[1-9][0-9]{0,17}\s*", name) else None
     try:
         size = value(tree)
     except (KeyError, ZeroDivisionError):

@@ -1,6 +1,6 @@
 """Write known input shapes into a graph."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import onnx
 
@@ -13,7 +13,7 @@ from ort_roundtrip.shapes.dimensions import (
     size_of,
 )
 from ort_roundtrip.shapes.dimensions import Shapes as Shapes
-from ort_roundtrip.storage.walk import bodies
+from ort_roundtrip.storage.walk import Body, bodies
 
 
 def free_dimensions(model: onnx.ModelProto, shapes: Shapes) -> list[tuple[str, int, Dimension]]:
@@ -33,7 +33,10 @@ def named_sizes(model: onnx.ModelProto, shapes: Shapes) -> dict[str, int]:
 
 
 def fix_shapes(
-    model: onnx.ModelProto, shapes: Shapes, dims: Mapping[str, int] | None = None
+    model: onnx.ModelProto,
+    shapes: Shapes,
+    dims: Mapping[str, int] | None = None,
+    inputs_only: bool = False,
 ) -> None:
     """Give the inputs these shapes, and fix their named dimensions wherever else they appear."""
     sizes = requested_sizes(model, shapes, dims or {})
@@ -43,10 +46,14 @@ def fix_shapes(
             value.type.tensor_type.shape.SetInParent()
     for name, axis, dim in free_dimensions(model, shapes):
         dim.dim_value = shapes[name][axis]
-    for body in bodies(model):
-        values = list(body.value_info)
-        if isinstance(body, onnx.GraphProto):
-            values += [*body.input, *body.output]
-        for dim in (dim for value in values for dim in dims_of(value)):
+    everywhere = (value for body in bodies(model) for value in declared_in(body))
+    for value in model.graph.input if inputs_only else everywhere:
+        for dim in dims_of(value):
             if dim.dim_param and (size := size_of(dim.dim_param, sizes)) is not None:
                 dim.dim_value = size
+
+
+def declared_in(body: Body) -> Iterator[onnx.ValueInfoProto]:
+    yield from body.value_info
+    if isinstance(body, onnx.GraphProto):
+        yield from (*body.input, *body.output)

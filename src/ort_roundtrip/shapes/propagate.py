@@ -12,9 +12,9 @@ from onnx import AttributeProto, TensorProto, helper
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.shapes.dimensions import Shapes, dims_of, fed_inputs, has_rank, is_free
-from ort_roundtrip.shapes.fix import fix_shapes
+from ort_roundtrip.shapes.fix import declared_in, fix_shapes
 from ort_roundtrip.storage.tensors import byte_size, clear_data, is_external, make_inline
-from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.storage.walk import bodies, held_tensors
 
 # No shape is computed from a larger tensor, so inference need not see its values.
 _LARGEST_SHAPE_INPUT = 1024
@@ -27,20 +27,46 @@ def fix_and_propagate(
 ) -> None:
     """Fix the inputs, then note each size that follows. `folder` holds the data files."""
     before = _skeleton(model, folder)
-    fix_shapes(model, shapes, dims)
-    after = _copy(before)
-    fix_shapes(after, shapes, dims)
-    after = _inferred(after)
+    # A name may promise what the graph does not keep. One branch of a merged decoder declares
+    # `batch` for an empty constant. Then only the operators can tell what follows from the inputs.
+    for inputs_only in (False, True):
+        after = _copy(before)
+        fix_shapes(after, shapes, dims, inputs_only)
+        if not inputs_only and _misdeclares_a_constant(after):
+            continue
+        after = _inferred(after)
+        if not (complaint := _contradiction(before, after)):
+            fix_shapes(model, shapes, dims, inputs_only)
+            _adopt(model.graph, after.graph)
+            return
+    raise InputError(
+        f"These shapes contradict the model: {complaint.rstrip('.')}. "
+        "Choose other sizes with --dim or --shape."
+    )
+
+
+def _contradiction(before: onnx.ModelProto, after: onnx.ModelProto) -> str:
     # Strict inference rejects some models that run, so only a new complaint counts.
     if complaints := _complaints(after):
         old = {line.partition("): ")[0] for line in _complaints(before)}
         complaints = [] if complaints[0].partition("): ")[0] in old else complaints
-    if complaint := next(chain(complaints, _impossible_reshapes(after.graph)), None):
-        raise InputError(
-            f"These shapes contradict the model: {complaint.rstrip('.')}. "
-            "Choose other sizes with --dim or --shape."
-        )
-    _adopt(model.graph, after.graph)
+    return next(chain(complaints, _impossible_reshapes(after.graph)), "")
+
+
+def _misdeclares_a_constant(model: onnx.ModelProto) -> bool:
+    """Strict inference sees this too, but falls silent after an operator that it does not know."""
+    for body in bodies(model):
+        shapes = {tensor.name: tensor.dims for tensor in getattr(body, "initializer", ())}
+        for node in (node for node in body.node if node.op_type in ("Constant", "Identity")):
+            known = [a.t.dims for a in node.attribute if a.HasField("t")]
+            known += [shapes[name] for name in node.input if name in shapes]
+            shapes.update(zip(node.output, known, strict=False))
+        defaults = {value.name for value in model.graph.input}
+        for value in (value for value in declared_in(body) if value.name not in defaults):
+            pairs = zip(shapes.get(value.name, ()), dims_of(value), strict=False)
+            if any(not is_free(dim) and dim.dim_value != size for size, dim in pairs):
+                return True
+    return False
 
 
 def is_static(value: onnx.ValueInfoProto) -> bool:

@@ -3,12 +3,19 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
 import onnx
 
-from ort_roundtrip.storage.damage import has_text_mode_damage, is_lfs_pointer, why_missing
+from ort_roundtrip.storage.damage import (
+    Listing,
+    by_folded_name,
+    has_text_mode_damage,
+    is_lfs_pointer,
+    why_missing,
+)
 from ort_roundtrip.storage.tensors import (
     Span,
     byte_size,
@@ -38,6 +45,15 @@ class Problem(NamedTuple):
         """It costs space or time, but the model is right."""
         return self.kind in ("unaligned", "unreferenced")
 
+    @property
+    def is_refusal(self) -> bool:
+        """ORT does not load the model, but `rewrite` can read it."""
+        return self.kind in ("ending", "key", "link", "shape-input")
+
+    @property
+    def is_damage(self) -> bool:
+        return not self.is_waste and not self.is_refusal
+
 
 def audit(model: onnx.ModelProto, folder: Path) -> list[Problem]:
     problems = list(_repeated_names(model))
@@ -51,9 +67,10 @@ def audit(model: onnx.ModelProto, folder: Path) -> list[Problem]:
             # ORT follows an address even in a tensor that says it is inline.
             values = (entry.value for entry in held.tensor.external_data)
             problems += [_saved_address(held.name, value) for value in values if _is_address(value)]
+    listing = cache(by_folded_name)
     for location, spans in files.items():
         if not _is_address(location) and not leaves_folder(location):
-            problems += _file_problems(folder, location, sorted(spans))
+            problems += _file_problems(folder, location, sorted(spans), listing)
     return sorted(problems, key=lambda problem: problem.is_waste)
 
 
@@ -91,12 +108,17 @@ def _reference_problems(held: Held) -> Iterator[Problem]:
         yield Problem("unaligned", f"{name!r} is over 1 MiB and {where}", name)
 
 
-def _file_problems(folder: Path, location: str, spans: list[tuple[Span, str]]) -> Iterator[Problem]:
+def _file_problems(
+    folder: Path, location: str, spans: list[tuple[Span, str]], listing: Listing
+) -> Iterator[Problem]:
     path, name = folder / location, spans[0][1]
     # Unlike Path.is_file, this is false for a name that is too long or may not be searched.
     if not os.path.isfile(path):  # noqa: PTH113
         message = f"{name!r} points at {location!r}, which does not exist"
-        yield Problem("missing", message + why_missing(folder, location), name)
+        yield Problem("missing", message + why_missing(folder, location, listing), name)
+        return
+    if not os.access(path, os.R_OK):
+        yield Problem("missing", f"{location!r} may not be read; get permission for it", name)
         return
     size, needed = path.stat().st_size, max(span.offset + span.length for span, _ in spans)
     if size != needed and is_lfs_pointer(path):

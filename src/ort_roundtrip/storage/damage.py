@@ -2,6 +2,8 @@
 
 import os
 import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from ort_roundtrip.storage.tensors import read_file
@@ -9,6 +11,8 @@ from ort_roundtrip.storage.tensors import read_file
 LFS_POINTER = b"version https://git-lfs"
 # So many LF bytes, each after a CR, are no accident of the weights.
 _TELLING_LINE_ENDS = 4
+
+Listing = Callable[[Path], dict[str, Path]]
 
 
 def is_lfs_pointer(path: Path) -> bool:
@@ -27,13 +31,13 @@ def has_text_mode_damage(path: Path, surplus: int) -> bool:
     return line_ends >= min(surplus, _TELLING_LINE_ENDS)
 
 
-def why_missing(folder: Path, location: str) -> str:
-    """A clause to follow "does not exist"."""
+def why_missing(folder: Path, location: str, listing: Listing) -> str:
+    """A clause to follow "does not exist". Cache `listing` when many files may be missing."""
     if "\\" in location:
         return f"; its backslashes work only on Windows, so it should be {_slashed(location)!r}"
     if os.path.islink(folder / location):  # noqa: PTH114 (Path's test raises for odd names)
         return "; it is a link to a file that is gone, so download the model again"
-    if (twin := _spelled_otherwise(folder, location)) and twin != location:
+    if (twin := _spelled_otherwise(folder, location, listing)) and twin != location:
         return f"; {twin!r} does, and differs only in case or in how accents are coded: rename it"
     return "; copy the data file along with the model"
 
@@ -42,14 +46,21 @@ def _slashed(location: str) -> str:
     return location.replace("\\", "/")
 
 
-def _spelled_otherwise(folder: Path, location: str) -> str | None:
-    def folded(name: str) -> str:
-        return unicodedata.normalize("NFC", name).casefold()
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
+
+def by_folded_name(folder: Path) -> dict[str, Path]:
+    with suppress(OSError):
+        return {_folded(path.name): path for path in folder.iterdir()}
+    return {}
+
+
+def _spelled_otherwise(folder: Path, location: str, listing: Listing) -> str | None:
     path = folder
     try:
         for part in Path(location).parts:
-            path = next(each for each in path.iterdir() if folded(each.name) == folded(part))
-    except (OSError, StopIteration):
+            path = listing(path)[_folded(part)]
+        return path.relative_to(folder).as_posix() if path.is_file() else None
+    except (OSError, KeyError):
         return None
-    return path.relative_to(folder).as_posix() if path.is_file() else None

@@ -80,7 +80,7 @@ class DataFile:
                     keys[key] = self._moved_prepacks(value, old["location"])
                 elif key == "checksum" and value.lower() == digest(self._folder / old["location"]):
                     keys[key] = digest(folder / location)
-                elif key not in _KEYS_OF_PLACE:
+                elif key not in _KEYS_OF_PLACE and (key, value) != ("checksum", ""):
                     keys[key] = value
             clear_data(tensor)
             tensor.data_location = TensorProto.EXTERNAL

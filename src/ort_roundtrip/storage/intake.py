@@ -1,6 +1,7 @@
 """Take in a user's model, which unlike our own can be wrong in any way."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -11,6 +12,7 @@ from onnx import TensorProto
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.storage.audit import Problem, audit
 from ort_roundtrip.storage.reader import MOST_NESTING, TOO_DEEP, read_model
+from ort_roundtrip.storage.refusals import refusals
 from ort_roundtrip.storage.tensors import (
     byte_size,
     chunks,
@@ -23,11 +25,13 @@ from ort_roundtrip.storage.tensors import (
 )
 from ort_roundtrip.storage.walk import Body, Held, bodies, held_tensors
 
+_KEYS_OF_SPAN = {"offset", "length"}
+
 
 def read_sound_model(path: Path) -> tuple[onnx.ModelProto, list[str]]:
-    """The model, and a warning for each kind of waste in it. A wrong one is refused."""
+    """The model, and a warning for each kind of flaw in it. A damaged one is refused."""
     model, problems = examine(path)
-    if wrong := [problem.message for problem in problems if not problem.is_waste]:
+    if wrong := [problem.message for problem in problems if problem.is_damage]:
         rest = f" `ort-roundtrip audit` lists all {len(wrong)} problems." if wrong[1:] else ""
         raise InputError(f"{path} is damaged: {wrong[0]}.{rest}")
     firsts = {problem.kind: problem.message for problem in reversed(problems)}
@@ -50,6 +54,7 @@ def examine(path: Path) -> tuple[onnx.ModelProto, list[Problem]]:
             problems += _tensor_problems(held, path.parent)
         if is_readable:
             problems += _wrong_checksums(model, path.parent)
+        problems += refusals(model, path)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     return model, sorted(problems, key=lambda problem: problem.is_waste)
@@ -68,7 +73,9 @@ def _texts(model: onnx.ModelProto) -> Iterator[object]:
             yield from (node.op_type, node.domain, *node.output)
     for held in held_tensors(model):
         yield held.name
-        yield from (text for pair in keys_of(held.tensor).items() for text in pair)
+        yield from (
+            text for entry in held.tensor.external_data for text in (entry.key, entry.value)
+        )
 
 
 def _nesting(model: onnx.ModelProto) -> float:
@@ -97,7 +104,14 @@ def _tensor_problems(held: Held, folder: Path) -> Iterator[Problem]:
     name, tensor = held.name, held.tensor
     if any(size < 0 for size in tensor.dims):
         yield Problem("length", f"{name!r} has the impossible shape {list(tensor.dims)}", name)
+    elif is_external(tensor) and tensor.data_type == TensorProto.STRING:
+        yield Problem("strings", f"{name!r} holds strings, which cannot be external", name)
     elif is_external(tensor):
+        keys = keys_of(tensor).keys()
+        for key in keys - _KEYS_OF_SPAN:
+            # Without the key that was meant, other bytes would be read.
+            for meant in get_close_matches(key.lower(), _KEYS_OF_SPAN - keys, n=1):
+                yield Problem("misspelt", f"{name!r} has the key {key!r}, not {meant!r}", name)
         if (offset := span_of(tensor).offset) % element_size(tensor):
             where = f"offset {offset}, no multiple of its {element_size(tensor)}-byte elements"
             yield Problem("unaligned", f"{name!r} starts at unaligned {where}", name)

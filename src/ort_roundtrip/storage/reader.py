@@ -3,6 +3,8 @@
 import re
 import stat
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
@@ -18,6 +20,16 @@ from ort_roundtrip.values.files import read_text
 MOST_NESTING = 30
 TOO_DEEP = f"nests graphs or functions more than {MOST_NESTING} deep, which is the limit."
 _LONGEST_REASON = 300
+_PARSE_ERRORS = (
+    DecodeError,
+    onnx.parser.ParseError,
+    text_format.ParseError,
+    json_format.ParseError,
+    # onnx's parser lets these out for a number that it cannot convert.
+    ValueError,
+    IndexError,
+    RuntimeError,
+)
 
 _DOWNLOAD_AGAIN = "Download the file itself: on Hugging Face, by its resolve/ link, not blob/."
 # What a file that does not parse is, by how it starts.
@@ -48,17 +60,11 @@ def is_text_model(path: Path) -> bool:
 def read_model(path: Path) -> onnx.ModelProto:
     raw = _read_bytes(path)
     try:
-        model = _parse_text(path) if is_text_model(path) else onnx.ModelProto.FromString(raw)
-    except (
-        DecodeError,
-        onnx.parser.ParseError,
-        text_format.ParseError,
-        json_format.ParseError,
-        # onnx's parser lets these out for a number that it cannot convert.
-        ValueError,
-        IndexError,
-        RuntimeError,
-    ) as error:
+        if is_text_model(path):
+            model = _parse_text(read_text(path), _format_of(path))
+        else:
+            model = onnx.ModelProto.FromString(raw)
+    except _PARSE_ERRORS as error:
         raise _diagnosis(path, raw, error) from None
     if not model.HasField("graph"):
         raise _diagnosis(path, raw, None)
@@ -83,17 +89,24 @@ def _read_bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _parse_text(path: Path) -> onnx.ModelProto:
-    text = read_text(path)
-    if _format_of(path) == "onnxtxt":
+def models_in_text(raw: bytes) -> Iterator[onnx.ModelProto]:
+    """What each text format makes of a file whose name does not tell."""
+    text = raw.decode("utf-16" if b"\0" in raw[:4] else "utf-8-sig", errors="replace")
+    for form in ("json", "textproto", "onnxtxt"):
+        with suppress(*_PARSE_ERRORS):
+            yield _parse_text(text, form)
+
+
+def _parse_text(text: str, form: str) -> onnx.ModelProto:
+    if form == "onnxtxt":
         # That parser recurses without a limit, and would crash the process.
         depth = 0
         for token in re.findall(r'"(?:\\.|[^"\\])*"|#.*|[{}()]', text):
             depth += (token in "{(") - (token in "})")
             if depth > 3 * MOST_NESTING:
-                raise InputError(f"{path} {TOO_DEEP}")
+                raise ValueError("too deep")
     with warnings.catch_warnings(action="ignore"):
-        return onnx.load_model_from_string(text, _format_of(path))
+        return onnx.load_model_from_string(text, form)
 
 
 def _diagnosis(path: Path, raw: bytes, error: Exception | None) -> InputError:

@@ -3,9 +3,11 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 import xxhash
 from onnx import TensorProto, helper, numpy_helper
@@ -14,13 +16,6 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.storage.walk import held_tensors
 
 CHUNK = 1 << 20
-_PACKED_BITS: dict[int, int] = {
-    TensorProto.INT4: 4,
-    TensorProto.UINT4: 4,
-    TensorProto.FLOAT4E2M1: 4,
-    TensorProto.INT2: 2,
-    TensorProto.UINT2: 2,
-}
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 
@@ -38,13 +33,25 @@ def byte_size(tensor: TensorProto) -> int:
     """The size that the shape and type call for."""
     if tensor.data_type == TensorProto.STRING:
         return sum(map(len, tensor.string_data))
-    bits = _PACKED_BITS.get(tensor.data_type)
-    return (math.prod(tensor.dims) * (bits or element_size(tensor) * 8) + 7) // 8
+    return (math.prod(tensor.dims) * _element_bits(tensor) + 7) // 8
 
 
 def element_size(tensor: TensorProto) -> int:
+    return (_element_bits(tensor) + 7) // 8
+
+
+@cache
+def _bits_of(code: int) -> int:
+    """Eight elements take as many bytes as one takes bits, however onnx packs them."""
+    if code == TensorProto.STRING:
+        return 8
+    eight = np.zeros(8, helper.tensor_dtype_to_np_dtype(code))
+    return len(numpy_helper.from_array(eight).raw_data)
+
+
+def _element_bits(tensor: TensorProto) -> int:
     try:
-        return helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        return _bits_of(tensor.data_type)
     except KeyError:
         raise InputError(
             f"Tensor {tensor.name!r} has the unknown element type {tensor.data_type}. "
@@ -85,7 +92,7 @@ def move_prepacks(pack: str, new_offset: Callable[[int, int], int]) -> str:
 
 def data_files(model: onnx.ModelProto) -> list[str]:
     external = (held.tensor for held in held_tensors(model) if is_external(held.tensor))
-    return sorted({span_of(tensor).location for tensor in external})
+    return sorted({keys_of(tensor).get("location", "") for tensor in external})
 
 
 def chunks(tensor: TensorProto, folder: Path) -> Iterator[bytes]:

@@ -1,63 +1,101 @@
-"""Find every graph and every tensor in a model."""
+"""Find every graph and every tensor in a model, by what ONNX's schema says of its fields."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 import onnx
-from onnx import AttributeProto
+from google.protobuf.descriptor import Descriptor
 
 Body = onnx.GraphProto | onnx.FunctionProto
+Owner = Literal["main", "subgraph", "function", "training"]
+# "default" is the value that a function gives to an attribute which its caller leaves out.
+Place = Literal["initializer", "attribute", "default", "sparse-values", "sparse-indices"]
+
+_SPARSE: dict[str, Place] = {"values": "sparse-values", "indices": "sparse-indices"}
+_ENDS = ("TensorProto", "GraphProto", "FunctionProto")
 
 
 class Held(NamedTuple):
     # The name that nodes know it by. For an attribute, the first output of its node.
     name: str
     tensor: onnx.TensorProto
-    place: Literal["initializer", "attribute", "sparse-values", "sparse-indices"]
-    owner: Literal["main", "subgraph", "function"]
+    place: Place
+    owner: Owner
+
+
+class _Found(NamedTuple):
+    """A tensor or a body, the field that holds it, and the part of the outer body that it is in."""
+
+    message: Any
+    field: str
+    part: Any
 
 
 def bodies(model: onnx.ModelProto) -> Iterator[Body]:
-    """The main graph, the local functions, and all their subgraphs."""
-    for top in (model.graph, *model.functions):
-        yield from _with_subgraphs(top)
-
-
-def _with_subgraphs(top: Body) -> Iterator[Body]:
-    pending = [top]
-    while pending:
-        body = pending.pop()
-        yield body
-        for node in body.node:
-            for attribute in node.attribute:
-                if attribute.type == AttributeProto.GRAPH:
-                    pending.append(attribute.g)
-                elif attribute.type == AttributeProto.GRAPHS:
-                    pending.extend(attribute.graphs)
+    """What inference runs: the main graph, the local functions, and all their subgraphs."""
+    return (body for body, owner, _ in _walk(model, "GraphProto") if owner != "training")
 
 
 def held_tensors(model: onnx.ModelProto) -> Iterator[Held]:
-    for depth, graph in enumerate(_with_subgraphs(model.graph)):
-        yield from _held_by(graph, "subgraph" if depth else "main")
-    for function in model.functions:
-        for body in _with_subgraphs(function):
-            yield from _held_by(body, "function")
+    for _, owner, tensors in _walk(model, "TensorProto"):
+        # This order decides the offsets in the data files of stored cases.
+        tensors.sort(key=lambda f: (f.field in _SPARSE, isinstance(f.part, onnx.NodeProto)))
+        yield from (_held(found, owner) for found in tensors)
 
 
-def _held_by(body: Body, owner: Literal["main", "subgraph", "function"]) -> Iterator[Held]:
-    sparse = []
-    if isinstance(body, onnx.GraphProto):
-        yield from (Held(tensor.name, tensor, "initializer", owner) for tensor in body.initializer)
-        sparse = [(tensor.values.name, tensor) for tensor in body.sparse_initializer]
-    for node in body.node:
-        for attribute in node.attribute:
-            name = node.output[0] if node.output else node.name
-            if attribute.HasField("t"):
-                yield Held(name, attribute.t, "attribute", owner)
-            elif attribute.HasField("sparse_tensor"):
-                sparse.append((name, attribute.sparse_tensor))
-            yield from (Held(name, tensor, "attribute", owner) for tensor in attribute.tensors)
-            sparse += [(name, tensor) for tensor in attribute.sparse_tensors]
-    for name, tensor in sparse:
-        yield Held(name, tensor.values, "sparse-values", owner)
-        yield Held(name, tensor.indices, "sparse-indices", owner)
+def _walk(model: onnx.ModelProto, goal: str) -> Iterator[tuple[Body, Owner, list[_Found]]]:
+    """Each body and, if tensors are the goal, those that are in none of its subgraphs."""
+    owners: dict[str, Owner] = {"graph": "main", "functions": "function"}
+    for top in _search(model, goal, None, []):
+        pending = [(top.message, owners.get(top.field, "training"))]
+        while pending:
+            body, owner = pending.pop()
+            tensors = []
+            for found in _search(body, goal, None, []):
+                if isinstance(found.message, onnx.TensorProto):
+                    tensors.append(found)
+                else:
+                    pending.append((found.message, "subgraph" if owner == "main" else owner))
+            yield body, owner, tensors
+
+
+def _search(message: Any, goal: str, part: Any, found: list[_Found]) -> list[_Found]:
+    for field, is_single, is_end in _fields_toward(goal, message.DESCRIPTOR):
+        if is_single:
+            children = (getattr(message, field),) if message.HasField(field) else ()
+        else:
+            children = getattr(message, field)
+        # protobuf is much faster at telling that a list is empty than at going through it.
+        for child in children or ():
+            if is_end:
+                found.append(_Found(child, field, part or child))
+            else:
+                _search(child, goal, part or child, found)
+    return found
+
+
+@cache
+def _fields_toward(goal: str, kind: Descriptor) -> list[tuple[str, bool, bool]]:
+    """Each with whether it holds a single message, and whether a search ends there."""
+
+    def leads_on(inner: Descriptor | None, seen: frozenset[Descriptor]) -> bool:
+        if inner is None or inner in seen:
+            return False
+        onward = (leads_on(field.message_type, seen | {inner}) for field in inner.fields)
+        return inner.name == goal or any(onward)
+
+    fields = [field for field in kind.fields if leads_on(field.message_type, frozenset())]
+    return [(f.name, f.has_presence, f.message_type.name in _ENDS) for f in fields]
+
+
+def _held(found: _Found, owner: Owner) -> Held:
+    tensor, field, part = found
+    place: Place
+    if isinstance(part, onnx.NodeProto):
+        name, place = part.output[0] if part.output else part.name, "attribute"
+    elif isinstance(part, onnx.AttributeProto):
+        name, place = f"@{part.name}", "default"
+    else:
+        name, place = getattr(part, "values", tensor).name, "initializer"
+    return Held(name, tensor, _SPARSE.get(field, place), owner)

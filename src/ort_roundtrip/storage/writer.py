@@ -30,6 +30,7 @@ def belongs_outside(model: onnx.ModelProto, layout: Externalize) -> Callable[[He
     places = {
         "initializer": True,
         "attribute": layout.attributes,
+        "default": False,
         "sparse-values": layout.sparse and layout.writer == "ours",
         "sparse-indices": False,
     }
@@ -37,6 +38,8 @@ def belongs_outside(model: onnx.ModelProto, layout: Externalize) -> Callable[[He
     def test(held: Held) -> bool:
         return (
             places[held.place]
+            # Neither onnx nor ORT takes such a tensor along when it loads or saves a model.
+            and held.owner != "training"
             and held.tensor.data_type != TensorProto.STRING
             and held.name not in inline
             and byte_size(held.tensor) >= layout.threshold

@@ -2,13 +2,14 @@
 
 import filecmp
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from ort_roundtrip.costs.figures import files_of
 from ort_roundtrip.engine.trip import Stage
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.storage.publish import publish_copy
+from ort_roundtrip.storage.references import used_by_others
 from ort_roundtrip.values.steps import OrtSave
 
 
@@ -38,6 +39,11 @@ def require_safe(source: Stage, target: Path, save: OrtSave) -> None:
             )
         if _is_same(target.parent / name.parts[0], target):
             raise InputError("-u and --opt_data name the same file. Give each its own name.")
+        if (data := written["--opt_data"]).exists() and used_by_others([data], target):
+            raise InputError(
+                f"--opt_data would overwrite {data}, which another file beside {target} points "
+                "at. Choose another name."
+            )
     elif save.format == "onnx":
         _require_room_for_copies(source, target)
 
@@ -63,25 +69,11 @@ def _require_room_for_copies(source: Stage, target: Path) -> None:
 
 
 def deliver(saved: Stage, target: Path, spare: Sequence[Path]) -> list[Path]:
-    """Move the files into place, apart from copies of those in `spare` that are there already."""
-    model, *data = files_of(saved)
-    places = {path: target.parent / path.relative_to(saved.folder) for path in data}
-    # The model goes last, so that it never names a data file that is not there yet.
-    places[model] = target
-    moves = {
-        old: (new.with_name(f".{new.name}.{os.getpid()}.partial"), new)
-        for old, new in places.items()
-        if not any(_is_same(new, own) for own in spare)
-    }
-    try:
-        for old, (partial, new) in moves.items():
-            new.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(old, partial)
-        for partial, new in moves.values():
-            partial.replace(new)
-    except OSError as error:
-        raise InputError(f"Cannot write {new}: {error.strerror}. Choose another -u.") from None
-    finally:
-        for partial, _ in moves.values():
-            partial.unlink(missing_ok=True)
-    return [new for _, new in reversed(moves.values())]
+    """Copy the files into place, apart from those in `spare`, which are there already."""
+    names = [
+        name
+        for name in saved.data_files
+        if not any(_is_same(target.parent / name, own) for own in spare)
+    ]
+    publish_copy(saved.path, target, names)
+    return [target, *(target.parent / name for name in names)]

@@ -153,6 +153,8 @@ def audit_saved(trip: Trip, stage: Stage, min_size: int | None, keeps_references
     def belongs(held: Held) -> bool | None:
         if held.place != "initializer" or min_size is None or not byte_size(held.tensor):
             return None
+        if held.owner == "training":
+            return None
         if held.owner != "main" and SUBGRAPH_DATA in missing_features(
             trip.runtimes.runtime.version
         ):
