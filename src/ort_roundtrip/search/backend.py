@@ -7,7 +7,7 @@ replays and shrinks an example without knowing of the lean.
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from hypothesis.control import current_build_context
 from hypothesis.internal.conjecture.data import ConjectureData
@@ -16,12 +16,14 @@ from hypothesis.strategies import SearchStrategy
 
 from ort_roundtrip.search.coverage import Coverage
 from ort_roundtrip.search.draw import Pick
+from ort_roundtrip.search.focus import Focus
 from ort_roundtrip.search.themes import THEMES, emphasis
 
 T = TypeVar("T")
 
 # How much likelier a choice becomes when every pair that it would make is new.
 _NOVELTY_BONUS = 30
+_FOCUS_BONUS = 30
 _MOST_DRAWN_EVENLY = 1000
 _NONE: frozenset[str] = frozenset()
 
@@ -33,6 +35,8 @@ class Guide(HypothesisProvider):
     """
 
     lifetime = "test_function"  # type: ignore[assignment]
+    # Of the class, because Hypothesis makes the instances.
+    focus: ClassVar[Focus] = Focus()
     _random: Random
 
     def __init__(
@@ -56,11 +60,14 @@ class Guide(HypothesisProvider):
         # What was drawn, not how it ended: a fault that comes and goes must not change the draws.
         self._coverage.add(self._chosen)
 
-    def begin(self, random: Random) -> Pick:
-        """Start an example. A search draws with the result, and spares Hypothesis's records."""
+    def begin(self, random: Random, given: Collection[str] = ()) -> Pick:
+        """Start an example. A search draws with the result, and spares Hypothesis's records.
+
+        `given` are features that the example will have anyway, such as the passes that it fires.
+        """
         self._random = random
-        self._theme = random.choice(list(THEMES))
-        self._chosen: set[str] = set()
+        self._theme = random.choice(self.focus.themes or list(THEMES))
+        self._chosen = set(given)
         return self._pick
 
     def _pick(self, features: Sequence[str] | None, choices: Sequence[T]) -> T:
@@ -87,7 +94,8 @@ class Guide(HypothesisProvider):
             return 0
         new_pairs = len(self._chosen - self._coverage.partners.get(feature, _NONE))
         novelty = 1 + _NOVELTY_BONUS * new_pairs / (len(self._chosen) or 1)
-        return novelty * emphasis(self._theme, feature)
+        is_aimed_at = feature.removeprefix("block.kind=") in self.focus.blocks
+        return novelty * (_FOCUS_BONUS if is_aimed_at else 1) * emphasis(self._theme, feature)
 
 
 class Drawn(SearchStrategy[T]):

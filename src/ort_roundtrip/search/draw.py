@@ -47,7 +47,7 @@ def _axis(pick: Pick, tag: str, name: str, choices: Sequence[T]) -> T:
     return pick([feature(tag, name, choice) for choice in choices], choices)
 
 
-def _vary(pick: Pick, value: V, *names: str) -> V:
+def vary(pick: Pick, value: V, *names: str) -> V:
     axes = value.axes()
     return replace(value, **{name: _axis(pick, value.tag, name, axes[name]) for name in names})
 
@@ -72,7 +72,7 @@ def draw_block(pick: Pick, kinds: Sequence[str] | None = None) -> Block:
         owners=tuple(_axis(pick, "block", "owners", ["if", *OWNERS]) for _ in range(depth)),
         options=tuple((key, value) for key, value in options if value != kind.options[key][0]),
     )
-    return _vary(
+    return vary(
         pick,
         block,
         "holder",
@@ -88,12 +88,12 @@ def draw_block(pick: Pick, kinds: Sequence[str] | None = None) -> Block:
 def draw_recipe(pick: Pick, shapes: str = "any", kinds: Sequence[str] | None = None) -> Recipe:
     blocks = [draw_block(pick, kinds)]
     for _ in range(_how_many(pick, "blocks", (1, 1, 2, 2, 3, 4)) - 1):
-        blocks.append(_vary(pick, draw_block(pick, kinds), "chained"))
+        blocks.append(vary(pick, draw_block(pick, kinds), "chained"))
     inputs = [_axis(pick, "recipe", "inputs", SHAPES[shapes])]
     for _ in range(pick(None, (0, 0, 0, 1, 2))):
         others = SHAPES["static" if shapes == "static" else "any"]
         inputs.append(_axis(pick, "recipe", "inputs", others))
-    return _vary(
+    return vary(
         pick,
         Recipe(tuple(blocks), tuple(inputs)),
         "opset",
@@ -104,28 +104,28 @@ def draw_recipe(pick: Pick, shapes: str = "any", kinds: Sequence[str] | None = N
 
 
 def draw_options(pick: Pick) -> Options:
-    return _vary(pick, Options(), "level", "prepacking")
+    return vary(pick, Options(), "level", "prepacking")
 
 
 def draw_externalize(pick: Pick, writer: str | None = None) -> Externalize:
-    step = Externalize(writer) if writer else _vary(pick, Externalize(), "writer")
-    step = _vary(pick, step, "threshold", "data_file", "file_per_tensor", "attributes")
+    step = Externalize(writer) if writer else vary(pick, Externalize(), "writer")
+    step = vary(pick, step, "threshold", "data_file", "file_per_tensor", "attributes")
     if step.writer == "onnx":
         return step
-    return _vary(pick, step, "alignment", "sparse", "terse" if step.file_per_tensor else "reverse")
+    return vary(pick, step, "alignment", "sparse", "terse" if step.file_per_tensor else "reverse")
 
 
 def draw_ort_save(pick: Pick, format: str | None = None) -> OrtSave:
-    step = OrtSave(format) if format else _vary(pick, OrtSave(), "format")
+    step = OrtSave(format) if format else vary(pick, OrtSave(), "format")
     step = replace(step, load=_load(pick))
     if step.format == "onnx":
-        step = _vary(pick, step, "data_file")
-    return _vary(pick, step, "min_size", "prepacks") if step.data_file else step
+        step = vary(pick, step, "data_file")
+    return vary(pick, step, "min_size", "prepacks") if step.data_file else step
 
 
 def draw_compile(pick: Pick) -> Compile:
-    step = _vary(pick, Compile(load=_load(pick)), "target", "weights")
-    return _vary(pick, step, "min_size") if step.weights.endswith("file") else step
+    step = vary(pick, Compile(load=_load(pick)), "target", "weights")
+    return vary(pick, step, "min_size") if step.weights.endswith("file") else step
 
 
 def draw_fix_shapes(pick: Pick, route: str | None = None) -> FixShapes:
@@ -135,11 +135,11 @@ def draw_fix_shapes(pick: Pick, route: str | None = None) -> FixShapes:
 
 
 def draw_move(pick: Pick) -> Move:
-    return _vary(pick, Move(_axis(pick, "move", "layout", list(FOLDER_LAYOUTS))), "folder")
+    return vary(pick, Move(_axis(pick, "move", "layout", list(FOLDER_LAYOUTS))), "folder")
 
 
 def draw_reload(pick: Pick) -> Reload:
-    return _vary(pick, Reload(_load(pick)), "sizes")
+    return vary(pick, Reload(_load(pick)), "sizes")
 
 
 _STEP_DRAWS: dict[str, Any] = {

@@ -68,6 +68,9 @@ THEMES: dict[str, dict[str, float]] = {
     },
 }
 
+SHAPE_THEMES = ("shapes that become constant",)
+STORAGE_THEMES = tuple(name for name in THEMES if name not in ("anything", *SHAPE_THEMES))
+
 
 @cache
 def emphasis(theme: str, feature: str) -> float:

@@ -1,4 +1,4 @@
-"""Which model a case starts from: a recipe, or a file."""
+"""Which model a case starts from: a recipe, a mutated pattern, or a file."""
 
 from dataclasses import dataclass
 
@@ -60,6 +60,26 @@ class Recipe(Value):
     @property
     def is_dynamic(self) -> bool:
         return self.columns != "static" or any(rows != "static" for rows in self.inputs)
+
+
+@dataclass(frozen=True, repr=False)
+class Mutant(Value):
+    """A small graph, written as a pattern is. With the case's seed it decides every byte."""
+
+    tag = "mutant"
+
+    text: str
+    # Which dimensions of the inputs are free: those that the text names, none, or all.
+    shapes: str = axis("declared", "static", "named", "unnamed")
+    holder: str = axis("initializer", "constant")
+    # The body that the whole graph sits in.
+    owner: str = axis("main", "if", "loop", "function")
+    # The weights stay in the main graph, and the body captures them.
+    captured: bool = axis(False, True)
+    named_nodes: bool = axis(False, True)
+    # Where the text came from. Building ignores these, so patterns and mutations may change.
+    pattern: str = ""
+    mutations: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)

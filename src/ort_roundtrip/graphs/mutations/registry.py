@@ -1,0 +1,68 @@
+"""The registry of mutations, and what each is given to work on."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ort_roundtrip.graphs.schemas import UNKNOWN, Schema, onnx_schema
+from ort_roundtrip.graphs.sketch import Node, Shape, Sketch
+from ort_roundtrip.graphs.sketch_text import Infos
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all mutations of one search share."""
+
+    rng: random.Random
+    newest_opset: int
+    contrib: Mapping[str, Schema]
+    # The graphs that may become a neighbour, by name.
+    others: Sequence[tuple[str, Sketch]] = ()
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A valid sketch that is to be mutated."""
+
+    sketch: Sketch
+    infos: Infos
+    setting: Setting
+
+    @property
+    def rng(self) -> random.Random:
+        return self.setting.rng
+
+    def schema(self, node: Node, opset: int | None = None) -> Schema:
+        return self.setting.contrib.get(node.op) or onnx_schema(node.op, opset or self.sketch.opset)
+
+    def is_standard(self, node: Node) -> bool:
+        """ONNX checks nothing of any other, and its kernel may read past a misshapen operand."""
+        return onnx_schema(node.op, self.sketch.opset) is not UNKNOWN
+
+    def broadcasts(self, node: Node) -> bool:
+        """Its operands may have many shapes, and ONNX checks that they fit."""
+        return node.op == "MatMul" or "Broadcasting.md" in self.schema(node).doc
+
+    def shape(self, name: str) -> Shape | None:
+        """If all of it is known."""
+        shape = self.infos[name].shape
+        known = tuple(size for size in shape or () if size is not None)
+        return known if known == shape else None
+
+
+class Change(NamedTuple):
+    # Where, and what. A sweep visits every site before it returns to one.
+    site: str
+    choice: object
+    sketch: Sketch
+
+
+Mutation = Callable[[Parent], Iterator[Change]]
+MUTATIONS: dict[str, Mutation] = {}
+
+
+def mutation(function: Mutation) -> Mutation:
+    """Register a function that proposes changes. ONNX's checks weed out the invalid ones."""
+    MUTATIONS[function.__name__.replace("_", "-")] = function
+    return function
