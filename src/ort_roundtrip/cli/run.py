@@ -35,6 +35,7 @@ def main(arguments: Sequence[str]) -> int:
                 f"--config-file={root / 'pyproject.toml'}",
                 *(f"--rootdir={root}", f"--confcutdir={root}"),
                 f"--override-ini=cache_dir={scratch / 'pytest'}",
+                f"--basetemp={scratch / 'tests'}",
                 *_benchmark_storage(arguments, scratch),
                 *with_values_joined(arguments),
             ]
