@@ -1,6 +1,7 @@
 """Where a pytest process puts what it finds: before the user, or to its xdist controller."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from ort_roundtrip.plugin.progress import SearchProgress
 from ort_roundtrip.plugin.relay import END, Message, Receiver, Sender
 from ort_roundtrip.report.terminal import summary_lines
 from ort_roundtrip.report.wording import nearby
-from ort_roundtrip.stopping import stop_from_another_thread
+from ort_roundtrip.stopping import is_stopping, stop_from_another_thread
 
 if TYPE_CHECKING:
     from ort_roundtrip.plugin.session import Session
@@ -96,6 +97,10 @@ class Reporter:
             with contextlib.suppress(OSError):
                 channel.send("stop")
             node.shutdown()
+            # One that is still starting reads no channel for seconds.
+            is_child = node.gateway.spec.popen and not node.gateway.spec.via
+            if is_stopping() and is_child and os.name == "posix":
+                node.gateway._io.popen.terminate()
         deadline = time.monotonic() + _PARTING_SECONDS
         for node, _, receiver in busy:
             # One that failed as it started will never answer.

@@ -6,11 +6,11 @@ taken for a path, from every folder that ORT might start at.
 
 import os
 import re
-import tempfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.scratch import scratch_root
 
 # A value may be a list, or JSON.
 _SEPARATORS = re.compile(r"""[,;:|="'{}\[\]]""")
@@ -46,7 +46,7 @@ def require_harmless(options: Iterable[tuple[str, str]], files: Collection[Path]
     own = {_identity(file): file for file in files}
     homes = {place.parent for file in files for place in (file.absolute(), file.resolve())}
     # The folder of a worker is one below this, and one option may give the folder for another.
-    starts = {Path.cwd(), Path(tempfile.gettempdir(), "worker"), *homes}
+    starts = {Path.cwd(), scratch_root() / "worker", *homes}
     starts |= {home.parent for home in homes}
     given = [Path(piece) for _, piece in named if Path(piece).is_absolute()]
     starts |= {*given, *(path.parent for path in given)}
