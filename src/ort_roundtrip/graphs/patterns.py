@@ -155,8 +155,11 @@ def _pairs(words: Sequence[str]) -> dict[str, str]:
 
 
 def _range(span: str) -> Range:
-    low, _, high = span.partition("..")
-    return float(low), float(high or low)
+    first, _, last = span.partition("..")
+    low, high = float(first), float(last or first)
+    if high < low:
+        raise ValueError(f"the range {span} ends before it starts")
+    return low, high
 
 
 def read_pattern(path: Path) -> Pattern:
