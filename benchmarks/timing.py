@@ -22,9 +22,9 @@ import numpy as np
 
 from ort_roundtrip import Block, Case, Recipe, Reload
 from ort_roundtrip.costs.race import Terms
-from ort_roundtrip.costs.timed import race_trip
-from ort_roundtrip.engine.run import attempt
-from ort_roundtrip.engine.trip import Runtimes
+from ort_roundtrip.costs.timed import race_record
+from ort_roundtrip.engine.record import Runtimes
+from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import Settings
 
@@ -78,17 +78,17 @@ def our_alarms(python: Path, baseline: Path, margin: float) -> tuple[list[str], 
     with (
         open_runtime(str(python)) as new,
         open_runtime(str(baseline)) as old,
-        attempt(CASE, Runtimes(new, old)) as attempted,
+        run_case(CASE, Runtimes(new, old)) as record,
     ):
         started = time.monotonic()
-        result = race_trip(attempted.trip, "runtime", Terms(margin))
+        result = race_record(record, "runtime", Terms(margin))
         return result.having("slower"), time.monotonic() - started
 
 
 def write_plain_benchmark(folder: Path) -> None:
-    with open_runtime(None) as runtime, attempt(CASE, Runtimes(runtime, runtime)) as attempted:
-        (folder / "model.onnx").write_bytes(attempted.trip.source.path.read_bytes())
-        np.savez(folder / "inputs.npz", **next(iter(attempted.trip.feeds.values())))
+    with open_runtime(None) as runtime, run_case(CASE, Runtimes(runtime, runtime)) as record:
+        (folder / "model.onnx").write_bytes(record.untouched.path.read_bytes())
+        np.savez(folder / "inputs.npz", **next(iter(record.feeds.values())))
     (folder / "test_plain.py").write_text(PLAIN_BENCHMARK)
 
 

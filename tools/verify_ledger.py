@@ -12,8 +12,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from ort_roundtrip.engine.run import attempt
 from ort_roundtrip.engine.trip import Runtimes
+
+from ort_roundtrip.engine.run import attempt
 from ort_roundtrip.report.bundle import write_bundle
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.runtime import Runtime, open_runtime

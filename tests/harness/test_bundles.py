@@ -54,7 +54,7 @@ def command(capsys, tmp_path):
 def test_script_fails_under_the_fault_and_passes_without(bundle, faulty, shell):
     under_fault = shell.run(faulty, bundle / "reproduce.py")
     assert under_fault.code == 1
-    assert "Mismatched elements" in under_fault.output
+    assert "differs at index" in under_fault.output
     sound = shell.run(sys.executable, bundle / "reproduce.py")
     assert sound.code == 0, sound.output
 
@@ -92,7 +92,7 @@ def test_names_in_a_model_stay_text(faulty, shell):
     lead, folder = first_lead(case, faulty, shell.folder / "found")
 
     assert "\x1b" not in lead.text
-    assert "Mismatched elements" in shell.run(faulty, folder / "reproduce.py").output
+    assert "differs at index" in shell.run(faulty, folder / "reproduce.py").output
     assert shell.run(sys.executable, folder / "reproduce.py").code == 0
     assert not list(shell.folder.rglob("ran"))
     draft, fence = (folder / "report.md").read_text(encoding="utf-8"), None

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from ort_roundtrip import Block, Case, Externalize, Recipe, Reload
-from ort_roundtrip.engine.run import run_case
-from ort_roundtrip.engine.trip import Runtimes
+from ort_roundtrip.engine.record import Runtimes
 from ort_roundtrip.graphs import registry
 from ort_roundtrip.graphs.scope import COLUMNS, Result
 from ort_roundtrip.graphs.site import Site
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import OPTIONS
 from ort_roundtrip.triage.ledger import read_ledger
+from ort_roundtrip.triage.triage import Triage
 from ort_roundtrip.values.files import read_case
 
 CHECKOUT = Path(__file__).parents[2]
@@ -54,5 +54,5 @@ def example_block():
 def test_example_block_makes_the_round_trip(example_block):
     steps = (Externalize(threshold=0, attributes=True), Reload())
     with open_runtime(None) as runtime:
-        outcome = run_case(Case(Recipe((example_block,)), steps), Runtimes(runtime, runtime))
+        outcome = Triage(Runtimes(runtime, runtime)).outcome(Case(Recipe((example_block,)), steps))
     assert outcome.status == "passed"

@@ -46,8 +46,9 @@ def matches(written):
     ledger = open_ledger(str(written(LEDGER)))
 
     def match(case=CASE, release="1.22.0", provider="OpenVINOExecutionProvider", **changes):
-        entry = ledger.match(case, replace(FINDING, **changes), Version(release), provider)
-        return entry is not None and entry.id == "sample"
+        entry, finding = ledger.get("sample"), replace(FINDING, **changes)
+        is_alike = entry.covers(Version(release), provider) and entry.looks_like(finding)
+        return is_alike and entry.fits(case, finding, frozenset())
 
     return match
 
@@ -94,15 +95,17 @@ def test_entry_misses_a_fault_that_differs_in_one_way(matches, change):
     ("old", "new", "message"),
     [
         ("format = 1", "", 'no "format" number'),
-        ("format = 1", "format = 2", "Upgrade"),
+        ("format = 1", "format = 3", "Upgrade"),
         ("[[bug]]", "[[bug]", "not valid TOML"),
         ("[[bug]]", "[bug]", r"Entries are \[\[bug\]\]"),
-        ("stages =", "stage =", r"'sample': unknown keys \['stage'\]"),
+        ("stages =", "stage =", r"'sample'.*unknown field `stage`"),
         ("message =", "notes =", "it needs message"),
-        ("stages =", 'system = "Win"\nstages =', "a system is one of"),
-        ('"error"', '"eror"', "a symptom is one of"),
+        ("stages =", 'system = "Win"\nstages =', "at system: Invalid enum value 'Win'"),
+        ('"error"', '"eror"', "at symptoms: Invalid enum value 'eror'"),
         ("==1.30.0", "1.30.0", "'sample'.*1.30.0"),
         ("is lost'", "is (lost'", "'sample'"),
+        ('id = "sample"', "id = 1234", "at id: Expected `str`, got `int`"),
+        ("stages =", 'unsteady = "false"\nstages =', "at unsteady: Expected `bool`, got `str`"),
         ('part = "block", ', "", "each trigger is a table"),
         ("format = 1", LEDGER, "two entries with the id 'sample'"),
     ],
@@ -130,7 +133,7 @@ def test_entry_for_one_system_hides_nothing_on_another(written):
 def test_clause_can_ask_how_deep_a_block_lies(written, owners, is_met):
     (entry,) = read_ledger(written(LEDGER.replace('dtype = "float16"', "depth = 2")))
     case = replace(CASE, model=Recipe((replace(SPARSE_HALF, owners=owners),)))
-    assert entry.is_triggered(case) == is_met
+    assert entry.may_fit(case, frozenset()) == is_met
 
 
 def test_own_file_adds_to_the_shipped_entries(written):
@@ -154,6 +157,10 @@ def test_pinned_cases_and_shipped_entries_pair_off():
     [
         ('"reload"]', '"relaod"]', "no stage 'relaod'"),
         ('part = "block"', 'part = "blocks"', "no part 'blocks'"),
+        ('"sparse-constant"', '"sparse-konstant"', "no holder 'sparse-konstant'; use .*sparse-con"),
+        ('"float16"', '"fp16"', "no dtype 'fp16'"),
+        ('have = "prepacks"', 'have = "pre-packs"', "no have 'pre-packs'; use prepacks"),
+        ("prepacks = true", 'prepacks = "true"', "no prepacks 'true'"),
         ("prepacks = true", "prepack = true", "'save' has no 'prepack'"),
     ],
 )

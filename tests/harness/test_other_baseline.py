@@ -45,4 +45,6 @@ def test_fault_of_the_runtime_under_test(plant, tmp_path, message, status):
 
 def test_fault_of_the_baseline_is_not_held_against_the_runtime(plant, tmp_path):
     faulty = plant("def on_load(session): raise RuntimeError('another fault')")
-    assert "baseline runtime" in outcome_with(tmp_path, sys.executable, faulty).unsupported
+    outcome = outcome_with(tmp_path, sys.executable, faulty)
+    assert outcome.status == "passed"
+    assert "another fault" in outcome.baseline_finding.message

@@ -5,7 +5,6 @@ import textwrap
 import pytest
 
 from ort_roundtrip import Block, Case, Externalize, FixShapes, Options, OrtSave, Recipe, Reload
-from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.values.files import read_case
 from ort_roundtrip.workflows.run import open_run
@@ -137,7 +136,7 @@ def test_input_that_a_save_damaged_is_a_finding_after_a_rewrite(plant, tmp_path,
 def test_audit_compares_a_step_with_the_one_before(plant, tmp_path, fault, steps, message):
     case = Case(Recipe(), (*steps, Reload()), Options(level="off"))
     with open_run(Settings(tmp_path, runtime=str(plant(fault)))) as run:
-        finding = run_case(case, run.runtimes).finding
+        finding = run.triage.outcome(case).finding
     assert finding.symptom == "bad-layout"
     assert message in finding.message
 
@@ -147,7 +146,7 @@ def test_output_that_is_no_tensor_in_any_session_fails_the_control(plant, tmp_pa
     # Too large for onnx.reference, so the sessions have only each other to disagree with.
     case = Case(Recipe((Block(size=65_536),)), PLAINEST.steps)
     with open_run(Settings(tmp_path, runtime=str(faulty))) as run:
-        finding = run_case(case, run.runtimes).finding
+        finding = run.triage.outcome(case).finding
     assert (finding.stage, finding.symptom) == ("control", "wrong-shape")
     assert "came as <object>" in finding.message
 
@@ -155,15 +154,15 @@ def test_output_that_is_no_tensor_in_any_session_fails_the_control(plant, tmp_pa
 def test_crash_on_closing_a_session_is_laid_to_the_step_that_opened_it(plant, tmp_path):
     case = Case(Recipe(), (Externalize(), OrtSave(data_file=None), Reload()))
     with open_run(Settings(tmp_path, runtime=str(plant(ABORT_ON_CLOSE)))) as run:
-        finding = run_case(case, run.runtimes).finding
+        finding = run.triage.outcome(case).finding
     assert (finding.stage, finding.symptom) == ("save", "crash")
 
 
 def test_session_of_a_failed_case_cannot_crash_the_next(plant, off_by_one, tmp_path):
     faulty = plant(textwrap.dedent(ABORT_ON_CLOSE) + off_by_one)
     with open_run(Settings(tmp_path, runtime=str(faulty))) as run:
-        assert run_case(PLAINEST, run.runtimes).finding.symptom == "wrong-value"
-        assert run_case(Case(Recipe(), (Reload(),)), run.runtimes).status == "passed"
+        assert run.triage.outcome(PLAINEST).finding.symptom == "wrong-value"
+        assert run.triage.outcome(Case(Recipe(), (Reload(),))).status == "passed"
 
 
 def test_fault_that_does_not_repeat_is_said_not_to(plant, shell, tmp_path):
@@ -189,7 +188,7 @@ def test_terse_layout_of_a_prepacked_weight_is_no_false_alarm(tmp_path):
     packing = OrtSave(data_file="w.bin", prepacks=True)
     steps = (packing, Externalize(file_per_tensor=True, terse=True), FixShapes("ort-command"))
     with open_run(Settings(tmp_path)) as run:
-        assert run_case(Case(Recipe(), (*steps, Reload())), run.runtimes).status == "passed"
+        assert run.triage.outcome(Case(Recipe(), (*steps, Reload()))).status == "passed"
 
 
 def test_run_in_which_nothing_was_supported_fails(plant, shell):

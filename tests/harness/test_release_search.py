@@ -7,8 +7,8 @@ import pytest
 from packaging.version import Version
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.report.bisect import bisect
 from ort_roundtrip.runtime.releases import RELEASES
+from ort_roundtrip.triage.bisect import bisect
 
 OLDEST, NEWEST = RELEASES[0], RELEASES[-1]
 

@@ -12,7 +12,7 @@ from packaging.version import Version
 from ort_roundtrip import Block, Case, Externalize, Recipe, Reload
 from ort_roundtrip.report.bundle import read_bundle
 from ort_roundtrip.report.report import read_report
-from ort_roundtrip.triage.ledger import Ledger, read_ledger
+from ort_roundtrip.triage.ledger import read_ledger
 from ort_roundtrip.values.base import to_json
 from ort_roundtrip.values.files import read_case
 
@@ -39,9 +39,12 @@ def test_ledger():
     assert (bug.is_limit, bug.is_unsteady, limit.is_limit) == (False, True, True)
     assert (bug.upstream, bug.notes) == ("https://example.com/issues/1", "Free text.")
     assert (limit.stages, limit.symptoms) == (("reload",), ("error",))
-    bundle, ledger = read_bundle(SAMPLES / "bundle"), Ledger((limit, bug))
-    for release, entry in (("1.30.0", bug), ("1.31.0", None), ("1.32.0", bug)):
-        assert ledger.match(bundle.case, bundle.finding, Version(release), bug.provider) is entry
+    bundle = read_bundle(SAMPLES / "bundle")
+    assert bug.looks_like(bundle.finding)
+    assert bug.fits(bundle.case, bundle.finding, frozenset())
+    assert not limit.looks_like(bundle.finding)
+    covered = [bug.covers(Version(v), bug.provider) for v in ("1.30.0", "1.31.0", "1.32.0")]
+    assert covered == [True, False, True]
 
 
 def test_bundle():
@@ -50,7 +53,7 @@ def test_bundle():
     assert bundle.case == Case(Recipe((Block(size=0),)), steps)
     assert bundle.case == read_case(SAMPLES / "bundle" / "case.json")
     assert to_json(bundle.finding) == stored("bundle/bundle.json")["finding"]
-    assert bundle.subject.feeds((2,))["x0"].shape == (2, 32)
+    assert bundle.source.feeds((2,))["x0"].shape == (2, 32)
 
 
 @pytest.mark.network

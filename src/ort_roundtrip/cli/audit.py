@@ -21,8 +21,9 @@ from ort_roundtrip.storage.reader import TextModeDamage
 from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans, span_of
 from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.triage.ledger import Ledger
 from ort_roundtrip.values.outcome import Finding
-from ort_roundtrip.workflows.findings import Filer
+from ort_roundtrip.workflows.findings import Findings
 
 _NO_RUNTIME = {"distribution": "none", "version": "0", "provider": "none"}
 # Of files, of large tensors, and of problems of one kind. The report has every problem.
@@ -49,7 +50,7 @@ def main(arguments: Namespace) -> int:
     report.cases["failed" if wrong else "passed"] += 1
     for number, problem in enumerate(wrong):
         finding = Finding("audit", "bad-layout", problem.message)
-        Filer(settings, report).count(finding, "model", f"{problem.kind}-{number}")
+        Findings(settings, report, Ledger()).count(finding, "model", f"{problem.kind}-{number}")
     report.warn(*(problem.message for problem in problems if problem.is_waste))
     require_folder(settings.out)
     publish_run(report, settings.out)

@@ -1,24 +1,16 @@
 """`ort-roundtrip bisect BUNDLE|MODEL --good=V --bad=V`."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
-
-from packaging.version import Version
 
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options, model_file_of
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.report.bisect import Change, Verdict, announced, bisect, release_number
-from ort_roundtrip.report.bundle import Bundle, read_bundle
-from ort_roundtrip.report.publish import publish_run
-from ort_roundtrip.report.report import Report
-from ort_roundtrip.settings import Settings, add_options
+from ort_roundtrip.report.bundle import read_bundle
+from ort_roundtrip.settings import add_options
+from ort_roundtrip.triage.bisect import release_number
 from ort_roundtrip.values.models import ModelFile
-from ort_roundtrip.workflows.bisect import ModelBisection
-from ort_roundtrip.workflows.replay import replay
-from ort_roundtrip.workflows.run import open_run
-from ort_roundtrip.workflows.timings import what_was_timed
+from ort_roundtrip.workflows.bisect import Bisection
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -38,29 +30,14 @@ def main(arguments: Namespace) -> int:
     good, bad = release_number(arguments.good), release_number(arguments.bad)
     target, settings = arguments.target, settings_of(arguments)
     given = model_file_of(target, arguments)
+    bisection = Bisection(settings, good, bad, say)
     if not target.is_dir():
-        change = ModelBisection(settings, given, say).run(good, bad)
+        change = bisection.of_model(given)
     elif given == ModelFile(given.path):
-        change = _bisect_bundle(read_bundle(target), settings, good, bad)
+        change = bisection.of_bundle(read_bundle(target))
     else:
         raise InputError("A bundle has its own inputs and tolerance. Leave out those options.")
     if change.skipped:
         say(f"It may have changed as early as {change.skipped[0]}, which cannot tell.")
     say(str(change))
     return 1
-
-
-def _bisect_bundle(bundle: Bundle, settings: Settings, good: Version, bad: Version) -> Change:
-    reports: dict[Version, Report] = {}
-    if bundle.finding.symptom == "slower" and what_was_timed(bundle.finding)[0] == "runtime":
-        settings = replace(settings, baseline=settings.baseline or str(good))
-
-    def probe(version: Version) -> Verdict:
-        chosen = replace(settings, runtime=str(version), ledger="off", seed=bundle.case.seed)
-        with open_run(chosen) as run:
-            reports[version] = run.report
-            return Verdict.of(replay(run, bundle, keep=False), bundle.finding)
-
-    change = bisect(announced(probe, say), good, bad)
-    publish_run(reports[change.bad], settings.out)
-    return change

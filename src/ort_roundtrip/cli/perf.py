@@ -10,8 +10,8 @@ from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options
 from ort_roundtrip.cli.perf_spelling import respelled
 from ort_roundtrip.costs.figures import Figures, Loop, files_of, take_figures
-from ort_roundtrip.engine.run import attempt
-from ort_roundtrip.engine.trip import Stage, Trip
+from ort_roundtrip.engine.record import Record
+from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.figures import (
     FIGURES_FORMAT,
@@ -32,8 +32,8 @@ from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.files import write_document
 from ort_roundtrip.values.outcome import Finding
-from ort_roundtrip.workflows.check_steps import Logbook
 from ort_roundtrip.workflows.delivery import deliver, require_safe
+from ort_roundtrip.workflows.model_case import require_telling
 from ort_roundtrip.workflows.run import Run, open_run
 
 
@@ -77,50 +77,52 @@ def _warn(run: Run, warnings: Iterable[str]) -> None:
 
 def _verify_and_time(run: Run, case: Case, arguments: Namespace) -> bool:
     (run.settings.out / "perf.json").unlink(missing_ok=True)
-    log = Logbook()
-    with attempt(case, replace(run.runtimes, observe=log.observe)) as attempted:
-        outcome, trip = attempted.outcome, attempted.trip
+    with run.triage.verdict(case) as verdict:
+        outcome, record = verdict.outcome, verdict.record
         if outcome.unsupported:
             raise InputError(f"{run.runtimes.runtime} cannot do this: {outcome.unsupported}.")
         _warn(run, outcome.warnings)
         run.count(case, outcome, "model")
         if arguments.keep_stages:
-            say(keep_stages(trip, run.settings.out))
-        if outcome.finding and not outcome.finding.known:
+            say(keep_stages(record, run.settings.out))
+        if outcome.finding and outcome.finding.fails:
             say("", run.investigator.investigate(case, outcome.finding, "model").text)
             return False
         if outcome.finding:
             say("", f"known bug {outcome.finding.known}: {finding_text(case, outcome.finding)}")
         # Some known bugs only waste space, and leave a model that gives the right answers.
-        if not log.is_complete:
+        if not record.is_complete:
             return False
-        saved = log.legs[-1].stage if arguments.u else None
-        if not _time(run, trip, saved, perf_flags.loop_of(arguments)):
+        if saved := record.stage if arguments.u else None:
+            require_telling(record)
+        if not _time(run, record, saved, perf_flags.loop_of(arguments)):
             return False
         if saved:
             say("")
-            _describe(run, trip, saved, arguments)
-            written = deliver(saved, arguments.u, spare=files_of(trip.source))
+            _describe(run, record, saved, arguments)
+            written = deliver(saved, arguments.u, spare=files_of(record.untouched))
             say(f"saved: {', '.join(map(str, written))}")
     return True
 
 
-def _time(run: Run, trip: Trip, saved: Stage | None, loop: Loop | None) -> bool:
+def _time(run: Run, record: Record, saved: Stage | None, loop: Loop | None) -> bool:
     def figures_of(stage: Stage) -> Figures:
-        (feed,), timeout = trip.feeds.values(), trip.runtimes.timeout_for(trip.subject)
-        return take_figures(trip.runtimes.runtime, stage, trip.case.options, feed, loop, timeout)
+        (feed,), timeout = record.feeds.values(), record.runtimes.timeout_for(record.source)
+        return take_figures(
+            record.runtimes.runtime, stage, record.case.options, feed, loop, timeout
+        )
 
     # A worker may still hold the model, which may be most of the machine's memory.
     run.runtimes.stop_workers()
     try:
-        figures = {"before": figures_of(trip.source)}
+        figures = {"before": figures_of(record.untouched)}
         say("", *figures_text(figures["before"]))
         if saved:
             figures["after"] = figures_of(saved)
             say("", *comparison_text(**figures))
     except WorkerFault as fault:
         finding = Finding("timing", fault.symptom, str(fault))
-        run.filer.count(finding, "model", "timing")
+        run.findings.count(finding, "model", "timing")
         say(f"{fault.symptom} while timing: {fault}")
         return False
     content = {when: figures_json(each) for when, each in figures.items()}
@@ -128,12 +130,16 @@ def _time(run: Run, trip: Trip, saved: Stage | None, loop: Loop | None) -> bool:
     return True
 
 
-def _describe(run: Run, trip: Trip, saved: Stage, arguments: Namespace) -> None:
+def _describe(run: Run, record: Record, saved: Stage, arguments: Namespace) -> None:
     if saved.is_onnx:
         tensors = [held.tensor for held in held_tensors(saved.model)]
         external = sum(map(is_external, tensors))
         prepacked = sum(bool(prepacked_spans(tensor)) for tensor in tensors)
         say(f"{len(tensors)} tensors: {external} in a data file, {prepacked} with pre-packs")
         _warn(run, perf_flags.idle_in_saved(arguments, saved.model, external, prepacked))
-    but = f", apart from the random values of {listed(trip.unsteady)}" if trip.unsteady else ""
+    but = (
+        f", apart from the random values of {listed(record.behaviour.unsteady)}"
+        if record.behaviour.unsteady
+        else ""
+    )
     say(f"verified: the saved model reloads and gives the source's outputs{but}")

@@ -24,7 +24,7 @@ def main(arguments: Namespace) -> int:
     bundle = read_bundle(arguments.bundle)
     settings = replace(
         settings_of(arguments),
-        provider=arguments.ort_provider or bundle.provider,
+        provider=arguments.ort_provider or bundle.runtime["provider"],
         seed=bundle.case.seed,
     )
     with open_run(settings) as run:

@@ -6,9 +6,10 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ort_roundtrip.engine.recorder import PRELUDE
 from ort_roundtrip.engine.sessions import opening_script, options_script
 from ort_roundtrip.engine.source import Feed
-from ort_roundtrip.engine.trip import PRELUDE, Stage
+from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.runtime import meter
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import Worker

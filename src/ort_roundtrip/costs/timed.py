@@ -1,4 +1,4 @@
-"""The two things that a trip can be timed against: the step before, and the baseline runtime."""
+"""The two things that a record can be timed against: the step before, and the baseline runtime."""
 
 import textwrap
 from dataclasses import replace
@@ -6,9 +6,11 @@ from typing import Literal
 
 from ort_roundtrip.costs.race import Result, Terms, race
 from ort_roundtrip.costs.rounds import Contender
+from ort_roundtrip.engine.record import Record
+from ort_roundtrip.engine.recorder import PRELUDE
 from ort_roundtrip.engine.sessions import session_script
 from ort_roundtrip.engine.source import Sizes
-from ort_roundtrip.engine.trip import PRELUDE, Stage, Trip
+from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.steps import Reload, Step
@@ -20,40 +22,45 @@ def last_change(case: Case) -> Step | None:
     return next((step for step in reversed(case.steps) if not isinstance(step, Reload)), None)
 
 
-def race_trip(trip: Trip, against: Against, terms: Terms) -> Result:
+def race_record(record: Record, against: Against, terms: Terms) -> Result:
     if against == "step":
-        return race_stages(trip, trip.previous, trip.stage, terms)
+        return race_stages(record, record.previous, record.stage, terms)
     # On the untouched model, because one runtime need not load what another has saved.
     old, new = (
-        _contender(trip, trip.source, on) for on in (trip.runtimes.baseline, trip.runtimes.runtime)
+        _contender(record, record.untouched, on)
+        for on in (record.runtimes.baseline, record.runtimes.runtime)
     )
-    return race(old, new, terms, trip.runtimes.timeout_for(trip.subject))
+    return race(old, new, terms, record.runtimes.timeout_for(record.source))
 
 
-def race_stages(trip: Trip, before: Stage, after: Stage, terms: Terms) -> Result:
-    old, new = (_contender(trip, stage, trip.runtimes.runtime) for stage in (before, after))
-    return race(old, new, replace(terms, same_files=False), trip.runtimes.timeout_for(trip.subject))
+def race_stages(record: Record, before: Stage, after: Stage, terms: Terms) -> Result:
+    old, new = (_contender(record, stage, record.runtimes.runtime) for stage in (before, after))
+    return race(
+        old, new, replace(terms, same_files=False), record.runtimes.timeout_for(record.source)
+    )
 
 
-def timing_check(trip: Trip, against: Against, metric: str, margin: float) -> str:
+def timing_check(record: Record, against: Against, metric: str, margin: float) -> str:
     """A standalone script's lines for that race."""
-    stages = {"before": trip.previous, "after": trip.stage}
+    stages = {"before": record.previous, "after": record.stage}
     if against == "runtime":
-        stages = {"untouched": trip.source}
-    feed = f"feeds[{list(trip.feeds).index(_sizes(trip))}]"
+        stages = {"untouched": record.untouched}
+    feed = f"feeds[{list(record.feeds).index(_sizes(record))}]"
     lines = []
     for name, stage in stages.items():
-        body = "\n".join([*session_script(trip, stage), "return session"])
+        body = "\n".join([*session_script(record, stage), "return session"])
         lines.append(f"def {name}():\n{textwrap.indent(body, '    ')}\n")
     call = f"check_speed([{', '.join(stages)}], lambda s: run(s, {feed}), {metric!r}, {margin})"
     return "\n".join([*lines, call])
 
 
-def _sizes(trip: Trip) -> Sizes:
-    return trip.stage.sizes or next(iter(trip.feeds))
+def _sizes(record: Record) -> Sizes:
+    return record.stage.sizes or next(iter(record.feeds))
 
 
-def _contender(trip: Trip, stage: Stage, runtime: Runtime) -> Contender:
-    feed = trip.feeds[_sizes(trip)]
-    values = {"root": str(trip.root), "source": str(trip.source.path), "feed": feed}
-    return Contender(runtime.interpreter, PRELUDE, values, session_script(trip, stage, on=runtime))
+def _contender(record: Record, stage: Stage, runtime: Runtime) -> Contender:
+    feed = record.feeds[_sizes(record)]
+    values = {"root": str(record.root), "source": str(record.untouched.path), "feed": feed}
+    return Contender(
+        runtime.interpreter, PRELUDE, values, session_script(record, stage, on=runtime)
+    )

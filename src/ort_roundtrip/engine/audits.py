@@ -1,59 +1,112 @@
-"""Audit what a step wrote, and turn a problem into a fault."""
+"""Audit the files that a record's last step wrote."""
 
-from collections.abc import Iterable, Iterator
-from copy import copy
+from collections.abc import Callable, Iterable, Iterator
 
 import onnx
+from onnx import TensorProto
 
-from ort_roundtrip.engine.sessions import CLOSE, session_script
-from ort_roundtrip.engine.trip import Fault, Stage, Trip
+from ort_roundtrip.engine.record import Failure, Record
+from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.runtime.worker import WorkerFault
-from ort_roundtrip.storage.audit import Problem, audit
+from ort_roundtrip.runtime.releases import SUBGRAPH_DATA, missing_features
+from ort_roundtrip.storage.audit import Problem, audit, changed, misplaced
+from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans, span_of
+from ort_roundtrip.storage.walk import Held, held_tensors
+from ort_roundtrip.storage.writer import belongs_outside
+from ort_roundtrip.values.steps import Compile, Dump, Externalize, FixShapes, OrtSave
 
-# After one of these the trip goes on, so that it cannot mask a wrong answer.
+# Each needs the files to have passed those before it.
+_Audits = Iterator[Iterable[Problem]]
+
+# ORT puts up with these.
 _SURVIVABLE = ("repeated", "unaligned", "unreferenced", "inline", "unpacked", "growth", "invalid")
+_WASTE = ("unaligned", "unreferenced")
+_PACKED_RANKS = {"MatMul": 2, "Gemm": 2, "ConvTranspose": 4}
 
 
-def require_sound(trip: Trip, stage: Stage, tolerate: tuple[str, ...] = ()) -> None:
+def layout_failures(record: Record) -> Iterator[Failure]:
+    """The first problem of each kind, up to one that leaves the model unusable."""
+    read, stage = record.last.read, record.stage
+    before = read.path if stage.start == read.start else record.untouched.path
+    for problems in _audits(record):
+        first_of_kind: dict[str, Problem] = {}
+        for problem in problems:
+            first_of_kind.setdefault(problem.kind, problem)
+        for problem in sorted(first_of_kind.values(), key=lambda p: p.kind in _SURVIVABLE):
+            arguments = f"{problem.kind!r}, {problem.tensor!r}, {record.spell(before)}"
+            check = f"check_layout({record.spell(stage.path)}, {arguments})"
+            yield Failure("bad-layout", problem.message, check, problem.kind not in _SURVIVABLE)
+            if problem.kind not in _SURVIVABLE:
+                return
+
+
+def _audits(record: Record) -> _Audits:
+    read, stage = record.last.read, record.stage
+    match step := record.last.step:
+        case Externalize():
+            yield from _externalized(record, step)
+        case FixShapes() if stage.path != read.path:
+            yield _unsound(stage, tolerate=_WASTE)
+            yield changed(read.checksums, stage.checksums)
+        case OrtSave(format="onnx"):
+            # With no data file of its own, the saved model goes on using the source's.
+            yield from _saved(record, step.min_size if step.data_file else None, not step.data_file)
+            if step.data_file and step.prepacks and record.case.options.prepacking:
+                yield _missing_prepacks(stage.model)
+        case Compile():
+            min_size = step.min_size if step.weights == "data-file" else None
+            yield from _saved(record, min_size, keeps_references=step.weights == "callback-reuse")
+        case Dump():
+            yield from _saved(record, None, keeps_references=True)
+
+
+def _externalized(record: Record, layout: Externalize) -> _Audits:
+    stage = record.stage
+    # Odd offsets were asked for, or are what onnx.save gives: loading them is the test.
+    yield _unsound(stage, tolerate=("unaligned",))
+    is_outside = belongs_outside(stage.model, layout)
+
+    def belongs(held: Held) -> bool | None:
+        # onnx.save overlooks the initializers of a subgraph in a function.
+        return None if layout.writer == "onnx" and held.owner == "function" else is_outside(held)
+
+    yield misplaced(stage.model, belongs)
+    yield changed(record.last.read.checksums, stage.checksums)
+    yield _growth(record, _total_size)
+
+
+def _saved(record: Record, min_size: int | None, keeps_references: bool) -> _Audits:
+    stage, missing = record.stage, missing_features(record.runtimes.runtime.version)
+
+    def belongs(held: Held) -> bool | None:
+        if held.place != "initializer" or min_size is None or not byte_size(held.tensor):
+            return None
+        if held.owner == "training" or (held.owner != "main" and SUBGRAPH_DATA in missing):
+            return None
+        return held.tensor.data_type != TensorProto.STRING and byte_size(held.tensor) >= min_size
+
+    yield _unsound(stage, tolerate=_WASTE if keeps_references else ())
+    yield misplaced(stage.model, belongs)
+    yield _checker_problems(record)
+    # The optimizer may rewrite a weight under its old name.
+    if record.case.options.level == "off":
+        yield changed(record.last.read.checksums, stage.checksums, may_drop=True)
+        yield _growth(record, _referenced_size)
+
+
+def _unsound(stage: Stage, tolerate: tuple[str, ...]) -> list[Problem]:
     """The stage must parse, and each reference must lead to bytes of its own."""
     try:
-        problems = [p for p in audit(stage.model, stage.folder) if p.kind not in tolerate]
+        return [p for p in audit(stage.model, stage.folder) if p.kind not in tolerate]
     except InputError as error:
-        problems = [Problem("unreadable", str(error))]
-    reject(trip, stage, problems)
+        return [Problem("unreadable", str(error))]
 
 
-def reject(trip: Trip, stage: Stage, problems: Iterable[Problem]) -> None:
-    """Make a fault of the first problem of each kind, and stop unless the model is still usable."""
-    first_of_kind: dict[str, Problem] = {}
-    for problem in problems:
-        first_of_kind.setdefault(problem.kind, problem)
-    if not first_of_kind:
-        return
-    loading, refusal = "\n".join([*session_script(trip, stage), CLOSE]), ""
-    try:
-        trip.ask(loading)
-    except WorkerFault as fault:
-        # ORT's own words for it are what people will search for.
-        refusal = f"\nOn loading it: {fault}"
-    before = trip.stage.path if stage.start == trip.stage.start else trip.source.path
-    for problem in sorted(first_of_kind.values(), key=lambda p: p.kind in _SURVIVABLE):
-        arguments = f"{problem.kind!r}, {problem.tensor!r}, {trip.spell(before)}"
-        check = f"check_layout({trip.spell(stage.path)}, {arguments})"
-        found = Fault("bad-layout", problem.message + refusal, check)
-        if problem.kind not in _SURVIVABLE or not trip.runtimes.runtime.worker.is_running:
-            raise found
-        then = copy(trip)
-        then.lines = list(trip.lines)
-        trip.faults.append((found, then))
-
-
-def checker_problems(trip: Trip, stage: Stage) -> Iterator[Problem]:
+def _checker_problems(record: Record) -> Iterator[Problem]:
     """What onnx.checker holds against the stage, if it has nothing against the source."""
-    complaint = _complaint(stage)
+    complaint = _complaint(record.stage)
     # The optimizer's own operators, such as SimplifiedLayerNormalization, have no ONNX schema.
-    if complaint and "No Op registered" not in complaint and not _complaint(trip.source):
+    if complaint and "No Op registered" not in complaint and not _complaint(record.untouched):
         yield Problem("invalid", f"onnx.checker rejects the saved model: {complaint}")
 
 
@@ -65,5 +118,41 @@ def _complaint(stage: Stage) -> str:
     return ""
 
 
-def total_size(stage: Stage) -> int:
+def _missing_prepacks(model: onnx.ModelProto) -> Iterator[Problem]:
+    """Only where it is certain: the float32 second operand of a few operators."""
+    overridable = {value.name for value in model.graph.input}
+    ranks = {
+        n.input[1]: _PACKED_RANKS[n.op_type] for n in model.graph.node if n.op_type in _PACKED_RANKS
+    }
+    for held in held_tensors(model):
+        tensor = held.tensor
+        if (
+            held.name not in overridable
+            and tensor.data_type == TensorProto.FLOAT
+            and len(tensor.dims) == ranks.get(held.name)
+            and min(tensor.dims) > 1
+            and is_external(tensor)
+            and not prepacked_spans(tensor)
+        ):
+            yield Problem("unpacked", f"{held.name!r} was saved without its pre-pack", held.name)
+
+
+def _growth(record: Record, size: Callable[[Stage], int]) -> Iterator[Problem]:
+    """Saving twice in the same way must not take more room."""
+    steps = record.case.steps[: record.steps_begun]
+    # A third save may only be putting back what the second lost.
+    if steps[-2:] != (steps[-1],) * 2 or steps[-3:] == (steps[-1],) * 3:
+        return
+    first, second = size(record.last.read), size(record.stage)
+    if second > first:
+        yield Problem("growth", f"a second save grew the files from {first} to {second} bytes")
+
+
+def _referenced_size(stage: Stage) -> int:
+    """ORT may reorder its tensors, which changes the padding. The audit bounds that."""
+    external = [held.tensor for held in held_tensors(stage.model) if is_external(held.tensor)]
+    return sum(span.length for t in external for span in (span_of(t), *prepacked_spans(t)))
+
+
+def _total_size(stage: Stage) -> int:
     return sum(path.stat().st_size for path in stage.folder.rglob("*") if path.is_file())

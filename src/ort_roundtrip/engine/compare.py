@@ -1,4 +1,9 @@
-"""Judge one run's outputs against another's."""
+"""Judge one run's outputs against another's.
+
+A bundle's script carries all that follows the imports, so it may use nothing but numpy.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -22,13 +27,6 @@ class Tolerance(NamedTuple):
 class Difference(NamedTuple):
     symptom: Symptom
     message: str
-
-
-def usual_tolerance(dtype: np.dtype[Any]) -> float:
-    """About five times the worst rounding seen between two right ways to run a small graph."""
-    if dtype.kind != "f":
-        return 0.0
-    return 1e-2 if dtype == np.float16 else 1e-5
 
 
 def first_difference(
@@ -55,15 +53,16 @@ def first_difference(
 
 
 def unequal_axes(want: Array, have: Array) -> set[int]:
-    return {axis for axis, (a, b) in enumerate(zip(want.shape, have.shape, strict=False)) if a != b}
+    pairs = zip(want.shape, have.shape)  # noqa: B905 (Python 3.9)
+    return {axis for axis, (a, b) in enumerate(pairs) if a != b}
 
 
-def _is_rounded(dtype: np.dtype[Any]) -> bool:
+def is_rounded(dtype: np.dtype[Any]) -> bool:
     """An 8-bit integer is a quantized number. A wider one is an index or a count, never near."""
     return dtype.kind == "f" or (dtype.kind in "iu" and dtype.itemsize == 1)
 
 
-def _largest(array: Array) -> float:
+def largest(array: Array) -> float:
     finite = array[np.isfinite(array)]
     return max(float(finite.max(initial=0)), -float(finite.min(initial=0)))
 
@@ -71,20 +70,11 @@ def _largest(array: Array) -> float:
 def arrays(outputs: Outputs) -> Iterator[tuple[str, Array]]:
     """Each tensor, with sequences and maps taken apart."""
     for name, value in outputs.items():
-        if isinstance(value, list | dict):
+        if isinstance(value, (list, dict)):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             yield from arrays({f"{name}[{key}]": item for key, item in items})
         else:
             yield name, np.asarray(value)
-
-
-def distance(want: Array, have: Array) -> float:
-    """max|have - want| / max|want|, over the places where both are finite."""
-    if want.shape != have.shape or not _is_rounded(want.dtype):
-        return 0.0
-    finite = np.isfinite(want) & np.isfinite(have)
-    gap = np.abs(want[finite].astype(np.float64) - have[finite]).max(initial=0)
-    return float(gap / (_largest(want) or 1))
 
 
 def _wrong_values(want: Array, have: Array, tolerance: Tolerance) -> str | None:
@@ -95,8 +85,8 @@ def _wrong_values(want: Array, have: Array, tolerance: Tolerance) -> str | None:
     if not wrong.any():
         return None
     allowed, gaps = "", wrong.astype(np.float64)
-    if _is_rounded(want.dtype):
-        scale = max(_largest(want), tolerance.floor)
+    if is_rounded(want.dtype):
+        scale = max(largest(want), tolerance.floor)
         with np.errstate(invalid="ignore", over="ignore"):
             gaps = np.nan_to_num(np.abs(want.astype(np.float64) - have), nan=np.inf)
         wrong = wrong & ~(np.isnan(want) & np.isnan(have)) & (gaps > tolerance.relative * scale)

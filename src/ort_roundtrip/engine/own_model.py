@@ -1,23 +1,26 @@
 """What must be learnt about a user's model before it can judge a runtime."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, cycle, islice
 
 import numpy as np
 import onnx
 
-from ort_roundtrip.engine.compare import Outputs, arrays, distance, first_difference, unequal_axes
+from ort_roundtrip.engine.compare import Outputs, arrays, unequal_axes
+from ort_roundtrip.engine.record import Behaviour, Record
+from ort_roundtrip.engine.recorder import Recorder
 from ort_roundtrip.engine.sessions import session_script
 from ort_roundtrip.engine.source import Sizes
-from ort_roundtrip.engine.tolerance import own_tolerance
-from ort_roundtrip.engine.trip import Fault, Trip
+from ort_roundtrip.engine.tolerance import distance
 from ort_roundtrip.errors import InputError, Unsupported
+from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.inputs.derive import derive_inputs
 from ort_roundtrip.inputs.noise import random_nodes
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.shapes.dimensions import listed
+from ort_roundtrip.shapes.types import dtype_name
 from ort_roundtrip.storage.walk import bodies
 from ort_roundtrip.values.models import ModelFile
 
@@ -37,15 +40,16 @@ class InputsRefused(InputError):
     """The model loads, but does not run on the inputs."""
 
 
-def blame_model(trip: Trip, fault: WorkerFault) -> None:
+def blame_model(recorder: Recorder, fault: WorkerFault) -> None:
     """Raise if the control failed for a cause that lies with the model or its inputs."""
-    if trip.subject.is_generated or fault.symptom != "error":
+    record = recorder.record
+    if record.source.is_generated or fault.symptom != "error":
         return
     if reason := _BEYOND_RUNTIME.search(str(fault)):
-        raise Unsupported(f"ORT {trip.runtimes.baseline.version} says: {reason[0]}")
-    if trip.ask("result = 'session' in globals()", on=trip.runtimes.baseline):
+        raise Unsupported(f"ORT {recorder.runtime.version} says: {reason[0]}")
+    if recorder.ask("result = 'session' in globals()"):
         shapes = (
-            f"{name} {list(a.shape)}" for feed in trip.feeds.values() for name, a in feed.items()
+            f"{name} {list(a.shape)}" for feed in record.feeds.values() for name, a in feed.items()
         )
         raise InputsRefused(
             f"The model loads, but does not run on these inputs: {listed(shapes)}. Give sizes that "
@@ -53,7 +57,7 @@ def blame_model(trip: Trip, fault: WorkerFault) -> None:
             f"`--inputs FILE`. ORT says:\n{fault}"
         )
     try:
-        onnx.checker.check_model(trip.source.path, full_check=True)
+        onnx.checker.check_model(record.untouched.path, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         # The checker refuses links to data files, which make no model invalid.
         if " link" not in str(error):
@@ -63,86 +67,115 @@ def blame_model(trip: Trip, fault: WorkerFault) -> None:
             ) from None
 
 
-def study(trip: Trip, control: Mapping[Sizes, Outputs]) -> None:
-    """Find the model's randomness and its spread. The baseline's session must still be open."""
-    trip.warnings += trip.subject.warnings
-    _repeat(trip)
-    pairs = ((trip.expected[sizes], outputs) for sizes, outputs in control.items())
-    for optimized, outputs in chain(pairs, _more_samples(trip)):
+def runs_to_study(record: Record) -> list[Sizes]:
+    """Each set of inputs, and then some again, to see whether the outputs repeat."""
+    repeats = _RANDOM_REPEATS if _random_operators(record) else 1
+    return list(islice(cycle(record.feeds), len(record.feeds) + repeats))
+
+
+def study(recorder: Recorder) -> Behaviour:
+    """From the runs that `runs_to_study` asks for. Their session must still be open."""
+    record = recorder.record
+    first = dict(recorder.outputs[: len(record.feeds)])
+    control = record.steps[0].outputs if record.steps else ()
+    spread: dict[str, float] = {}
+    pairs = ((first[sizes], outputs) for sizes, outputs in control)
+    for optimized, outputs in chain(pairs, _more_samples(recorder)):
         unoptimized = dict(arrays(outputs))
         for name, want in arrays(optimized):
-            gap = distance(want, unoptimized.get(name, want))
-            trip.spread[name] = max(trip.spread.get(name, 0), gap)
-    wide = [name for name, spread in trip.spread.items() if spread > _WIDE_SPREAD]
-    if (wide := [name for name in wide if name not in trip.unsteady]) and not _has_rtol(trip):
-        trip.warnings.append(
+            spread[name] = max(spread.get(name, 0), distance(want, unoptimized.get(name, want)))
+    unsteady: dict[str, frozenset[int]] = {}
+    for sizes, again in recorder.outputs[len(first) :] if _random_operators(record) else ():
+        for name, axes in _differing(first[sizes], again):
+            unsteady[name] = unsteady.get(name, frozenset()) | axes
+    values = _values(record, first.values())
+    is_telling = not all(_is_blank(array) for runs in values.values() for array in runs)
+    behaviour = Behaviour(spread, unsteady, is_telling)
+    return replace(behaviour, warnings=tuple(_warnings(record, behaviour, values)))
+
+
+def _values(record: Record, runs: Iterable[Outputs]) -> dict[str, list[Array]]:
+    """Each output in each run, as numbers: the worker sends floats that numpy lacks as bits."""
+    codes = {
+        value.name: value.type.tensor_type.elem_type for value in record.source.model.graph.output
+    }
+    values: dict[str, list[Array]] = {}
+    for name, array in (each for outputs in runs for each in arrays(outputs)):
+        if array.dtype.kind == "u" and "float" in dtype_name(code := codes.get(name, 0)):
+            array = array.view(onnx.helper.tensor_dtype_to_np_dtype(code)).astype(np.float32)
+        values.setdefault(name, []).append(array)
+    return values
+
+
+def _random_operators(record: Record) -> list[str]:
+    return sorted({node.op_type for node in random_nodes(record.source.model)})
+
+
+def _differing(first: Outputs, again: Outputs) -> Iterator[tuple[str, set[int]]]:
+    repeated = dict(arrays(again))
+    for name, want in arrays(first):
+        have = repeated.get(name, want)
+        if not np.array_equal(want, have, equal_nan=want.dtype.kind == "f"):
+            yield name, unequal_axes(want, have)
+
+
+def _is_blank(array: Array) -> bool:
+    # An optional output with no value, or the name of a type that the worker cannot send.
+    if not array.ndim and (array.dtype.kind == "U" or array.item() is None):
+        return True
+    return not (np.isfinite(array).any() if array.dtype.kind == "f" else array.size)
+
+
+def _warnings(record: Record, found: Behaviour, values: dict[str, list[Array]]) -> Iterator[str]:
+    yield from record.source.warnings
+    if found.unsteady:
+        yield (
+            f"the model is not deterministic ({', '.join(_random_operators(record))}): of "
+            f"{listed(found.unsteady)}, only the type and the steady dimensions were compared"
+        )
+    wide = [n for n, gap in found.spread.items() if gap > _WIDE_SPREAD and n not in found.unsteady]
+    if wide and not _has_rtol(record):
+        yield (
             f"the optimizer alone moves {listed(wide)} by over {_WIDE_SPREAD:.0%}, so the "
             "tolerance for a change of graph or runtime is wide"
         )
-    runs = [dict(arrays(outputs)) for outputs in trip.expected.values()]
-    for name, first in runs[0].items():
-        values = [run[name] for run in runs if name in run]
-        if first.dtype.kind == "f" and not any((np.isfinite(a) & (a != 0)).any() for a in values):
-            trip.warnings.append(
-                f"output {name!r} has no finite value but 0 on these inputs, so it shows little; "
-                "`check --inputs` takes real ones"
-            )
+    for name, runs in values.items():
+        if all(map(_is_blank, runs)):
+            lack = "is empty, NaN or infinite on these inputs, so it shows nothing"
+        elif runs[0].dtype.kind == "f" and not any((np.isfinite(a) & (a != 0)).any() for a in runs):
+            lack = "has no finite value but 0 on these inputs, so it shows little"
+        else:
+            continue
+        yield f"output {name!r} {lack}; `check --inputs` takes real ones"
 
 
-def _has_rtol(trip: Trip) -> bool:
-    return isinstance(trip.case.model, ModelFile) and trip.case.model.rtol is not None
+def _has_rtol(record: Record) -> bool:
+    return isinstance(record.case.model, ModelFile) and record.case.model.rtol is not None
 
 
-def _more_samples(trip: Trip) -> Iterator[tuple[Outputs, Outputs]]:
+def _more_samples(recorder: Recorder) -> Iterator[tuple[Outputs, Outputs]]:
     """Outputs with the optimizer on and off, for further inputs of the same shapes.
 
     Where activations are quantized, most inputs show no spread at all, and the few on which one
     value rounds the other way show all of it.
     """
-    case, model, runtime = trip.case, trip.subject.model, trip.runtimes.baseline
+    record = recorder.record
+    case, model = record.case, record.source.model
     quantizes = any(_QUANTIZES.search(node.op_type) for body in bodies(model) for node in body.node)
-    if not quantizes or case.options.level == "off" or _has_rtol(trip):
+    if not quantizes or case.options.level == "off" or _has_rtol(record):
         return
-    off = session_script(trip, trip.source, options=replace(case.options, level="off"), on=runtime)
-    trip.ask("\n".join(["optimized = session", *off]), on=runtime)
-    for number, (sizes, feed) in enumerate(islice(cycle(trip.feeds.items()), _MORE_SAMPLES), 1):
+    options = replace(case.options, level="off")
+    off = session_script(record, record.untouched, options=options, on=recorder.runtime)
+    recorder.ask("\n".join(["optimized = session", *off]))
+    for number, (sizes, feed) in enumerate(islice(cycle(record.feeds.items()), _MORE_SAMPLES), 1):
         alike = ModelFile("", shapes=tuple((name, array.shape) for name, array in feed.items()))
         try:
             sample = derive_inputs(model, alike, sizes, case.seed * _MORE_SAMPLES + number)
             line = "result = run(optimized, sample), run(session, sample)"
-            yield trip.ask(line, on=runtime, sample=sample)
+            yield recorder.ask(line, sample=sample)
         except (InputError, WorkerFault) as error:
             # The model may take only the values that its user gave.
             if isinstance(error, WorkerFault) and error.symptom != "error":
                 raise
             break
-    trip.ask("optimized = session = None", on=runtime)
-
-
-def _repeat(trip: Trip) -> None:
-    operators = sorted({node.op_type for node in random_nodes(trip.subject.model)})
-    for index, sizes in islice(cycle(enumerate(trip.feeds)), _RANDOM_REPEATS if operators else 1):
-        line = f"result = run(session, feeds[{index}])"
-        first, again = trip.expected[sizes], trip.ask(line, on=trip.runtimes.baseline)
-        if operators:
-            _note_unsteady(trip, first, again)
-        elif found := first_difference(first, again, lambda n, a: own_tolerance(trip, n, a, False)):
-            raise Fault(
-                found.symptom,
-                "the model is not deterministic, though it has no random operator: "
-                f"on a second run, {found.message}",
-                f"check_outputs([({index}, run(session, feeds[{index}]))], expected, {{}})",
-            )
-    if trip.unsteady:
-        trip.warnings.append(
-            f"the model is not deterministic ({', '.join(operators)}): of {listed(trip.unsteady)}, "
-            "only the type and the steady dimensions were compared"
-        )
-
-
-def _note_unsteady(trip: Trip, first: Outputs, again: Outputs) -> None:
-    repeated = dict(arrays(again))
-    for name, want in arrays(first):
-        have = repeated.get(name, want)
-        if not np.array_equal(want, have, equal_nan=want.dtype.kind == "f"):
-            trip.unsteady.setdefault(name, set()).update(unequal_axes(want, have))
+    recorder.ask("optimized = None")

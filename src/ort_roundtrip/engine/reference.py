@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 import onnx
 
+from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.source import Feed
-from ort_roundtrip.engine.trip import Trip
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.storage.walk import bodies
 from ort_roundtrip.values.models import Recipe
@@ -15,17 +15,17 @@ from ort_roundtrip.values.models import Recipe
 _LARGEST_WEIGHT = 20_000
 
 
-def reference_outputs(trip: Trip, feed: Feed) -> dict[str, Array]:
+def reference_outputs(record: Record, feed: Feed) -> dict[str, Array]:
     """The outputs that it can give, which may be none."""
-    if not isinstance(trip.case.model, Recipe) or not _can_judge(
-        trip.case.model, trip.subject.model
+    if not isinstance(record.case.model, Recipe) or not _can_judge(
+        record.case.model, record.source.model
     ):
         return {}
     from onnx.reference import ReferenceEvaluator  # Slow to import, and not always needed.
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            evaluator = ReferenceEvaluator(trip.subject.model)
+            evaluator = ReferenceEvaluator(record.source.model)
             values = evaluator.run(None, dict(feed))
     except Exception:  # It lacks operators and types, and says so in many ways.
         return {}

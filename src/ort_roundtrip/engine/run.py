@@ -1,28 +1,35 @@
-"""Take a case through its steps, and judge what comes of it."""
+"""Take a case through its steps, checking the record after each."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ort_roundtrip.engine.baseline import establish_baseline
-from ort_roundtrip.engine.source import Sizes, Subject, subject_of
+from ort_roundtrip.engine.audits import layout_failures
+from ort_roundtrip.engine.checks import output_failures
+from ort_roundtrip.engine.edits import edited
+from ort_roundtrip.engine.record import BASELINE, CONTROL, Failure, Record, Runtimes
+from ort_roundtrip.engine.recorder import PRELUDE, Recorder, ask
+from ort_roundtrip.engine.sessions import CLOSE, session_script
+from ort_roundtrip.engine.source import Sizes, Source, source_of
+from ort_roundtrip.engine.stage import Stage
+from ort_roundtrip.engine.steps.baseline import run_untouched
 from ort_roundtrip.engine.steps.dump import dump
 from ort_roundtrip.engine.steps.fix_shapes import STAYS_DYNAMIC, rewrite
 from ort_roundtrip.engine.steps.move import move
 from ort_roundtrip.engine.steps.reload import reload
 from ort_roundtrip.engine.steps.save import compile_model, externalize, ort_save
-from ort_roundtrip.engine.trip import PRELUDE, Fault, Runtimes, Stage, Trip
 from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.graphs.features import features_of
+from ort_roundtrip.runtime.passes import LOG_PASSES
 from ort_roundtrip.runtime.releases import missing_features, newest_opset
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.storage.tensors import checksum, read_file
-from ort_roundtrip.triage.verdict import outcome_of
+from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.outcome import Outcome
 from ort_roundtrip.values.steps import (
     Compile,
     Dump,
@@ -34,7 +41,9 @@ from ort_roundtrip.values.steps import (
     Step,
 )
 
-STEPS: dict[type[Step], Callable[[Trip, Any], Stage]] = {
+Observer = Callable[[Record], None]
+
+STEPS: dict[type[Step], Callable[[Recorder, Any], None]] = {
     Externalize: externalize,
     OrtSave: ort_save,
     Compile: compile_model,
@@ -43,60 +52,33 @@ STEPS: dict[type[Step], Callable[[Trip, Any], Stage]] = {
     Move: move,
     Reload: reload,
 }
-_PRECEDENCE = ("failed", "known", "unsupported", "passed")
 _LARGEST_TO_HASH = 1 << 24
 
 
-@dataclass(frozen=True)
-class Attempt:
-    outcome: Outcome
-    trip: Trip
-    # The script's line that shows the finding, where ORT raises nothing.
-    check: str = ""
-
-
-def run_case(case: Case, runtimes: Runtimes, subject: Subject | None = None) -> Outcome:
-    both = (runtimes.runtime, runtimes.baseline)
-    was_spoiled = any(runtime.worker in runtimes.suspects for runtime in both)
-    with attempt(case, runtimes, subject) as attempted:
-        outcome = attempted.outcome
-    if was_spoiled and outcome.status == "failed":
-        # A known memory error in an earlier case may be all that this is.
-        runtimes.stop_workers()
-        return run_case(case, runtimes, subject)
-    for runtime in both:
-        if runtimes.ledger.may_spoil_worker(case, runtime.version):
-            runtimes.suspects.add(runtime.worker)
-    return outcome
-
-
 @contextmanager
-def attempt(case: Case, runtimes: Runtimes, subject: Subject | None = None) -> Iterator[Attempt]:
-    """Run the case, and keep its files until the block ends."""
+def run_case(
+    case: Case,
+    runtimes: Runtimes,
+    source: Source | None = None,
+    observe: Observer = lambda record: None,
+) -> Iterator[Record]:
+    """Its files last until the block ends. `observe` sees the baseline, and each step that ends."""
     if not is_well_formed(case.steps):
         raise InputError("After a save in the .ort format, a model can only be moved or reloaded.")
     opset = min(newest_opset(runtime.version) for runtime in (runtimes.runtime, runtimes.baseline))
-    subject = subject or subject_of(case, opset)
+    source = edited(source or source_of(case, opset), case.edits)
     with scratch_folder("case") as folder:
-        trip = _set_out(case, runtimes, subject, folder.resolve() / "trip")
-        yield _attempt(trip, opset)
-
-
-def _attempt(trip: Trip, newest_opset: int) -> Attempt:
-    ending = Outcome()
-    try:
-        _require_support(trip, newest_opset)
-        _travel(trip)
-    except Unsupported as reason:
-        ending = Outcome(unsupported=str(reason))
-    except (Fault, WorkerFault) as fault:
-        trip.faults.insert(0, (fault.with_traceback(None), trip))
-    # A new finding comes before a known one, which must not hide it.
-    attempts = [_judged(then, fault) for fault, then in trip.faults]
-    # A cycle, by way of these or a traceback, would keep the models until a full collection.
-    trip.faults.clear()
-    attempts.append(Attempt(replace(ending, warnings=tuple(trip.warnings)), trip))
-    return min(attempts, key=lambda each: _PRECEDENCE.index(each.outcome.status))
+        root = folder.resolve() / "steps"
+        path = source.path or root / "source" / "model.onnx"
+        (root / "source").mkdir(parents=True)
+        if source.path is None:
+            path.write_bytes(source.model.SerializeToString())
+            if not source.is_generated:
+                copy_data_files(source.model, source.folder, path.parent)
+        feeds = {sizes: source.feeds(sizes) for sizes in _sizes_used(case)}
+        record = Record(case, runtimes, source, root, Stage(path), feeds)
+        reason = next(_unsupported(record, opset), None)
+        yield replace(record, unsupported=reason) if reason else _take_steps(record, observe)
 
 
 def is_well_formed(steps: tuple[Step, ...]) -> bool:
@@ -112,15 +94,6 @@ def is_well_formed(steps: tuple[Step, ...]) -> bool:
     return True
 
 
-def _set_out(case: Case, runtimes: Runtimes, subject: Subject, root: Path) -> Trip:
-    path = subject.path or root / "source" / "model.onnx"
-    (root / "source").mkdir(parents=True)
-    if subject.path is None:
-        path.write_bytes(subject.model.SerializeToString())
-    feeds = {sizes: subject.feeds(sizes) for sizes in _sizes_used(case)}
-    return Trip(case, runtimes, subject, root, Stage(path), feeds)
-
-
 def _sizes_used(case: Case) -> list[Sizes]:
     used: list[Sizes] = []
     is_fixed = False
@@ -133,57 +106,85 @@ def _sizes_used(case: Case) -> list[Sizes]:
     return used or list(Reload().sizes)
 
 
-def _require_support(trip: Trip, newest: int) -> None:
-    features, limits = features_of(trip.case), trip.runtimes.runtime.provider.limits
-    for feature in sorted(features & limits.keys()):
-        raise Unsupported(limits[feature])
-    version = min(trip.runtimes.runtime.version, trip.runtimes.baseline.version)
-    missing = missing_features(trip.runtimes.runtime.version)
+def _unsupported(record: Record, newest: int) -> Iterator[str]:
+    runtime, features = record.runtimes.runtime, features_of(record.case)
+    limits = runtime.provider.limits
+    yield from (limits[feature] for feature in sorted(features & limits.keys()))
+    version = min(runtime.version, record.runtimes.baseline.version)
+    missing = missing_features(runtime.version)
     # The baseline needs only what it takes to run the model as it is.
     missing |= {
         f: v for f, v in missing_features(version).items() if f.startswith(("block", "opt"))
     }
-    for feature in sorted(features & missing.keys()):
-        raise Unsupported(f"{feature} needs ORT {missing[feature]}")
-    imports = trip.subject.model.opset_import
+    yield from (f"{f} needs ORT {missing[f]}" for f in sorted(features & missing.keys()))
+    if record.case.edits and not record.source.model.graph.output:
+        yield "the edits leave the model no output"
+    imports = record.source.model.opset_import
     opset = max((entry.version for entry in imports if entry.domain in ("", "ai.onnx")), default=0)
     if opset > newest:
-        raise Unsupported(f"the model has opset {opset}, and ORT {version} takes up to {newest}")
+        yield f"the model has opset {opset}, and ORT {version} takes up to {newest}"
 
 
-def _travel(trip: Trip) -> None:
-    runtimes = trip.runtimes
-    feeds, source = list(trip.feeds.values()), str(trip.source.path)
-    for runtime in (
-        [runtimes.runtime]
-        if runtimes.baseline is runtimes.runtime
-        else [runtimes.runtime, runtimes.baseline]
-    ):
-        trip.ask(PRELUDE, on=runtime, reset=True, feeds=feeds, source=source)
-    try:
-        establish_baseline(trip)
-    except (Fault, WorkerFault) as fault:
-        if runtimes.baseline is runtimes.runtime or not trip.subject.is_generated:
-            raise
-        raise Unsupported(f"the baseline runtime has a fault here ({fault.symptom})") from None
-    runtimes.observe(trip)
-    for step in trip.case.steps:
-        if trip.faults and isinstance(step, Externalize | FixShapes):
+def _take_steps(record: Record, observe: Observer) -> Record:
+    case, runtimes = record.case, record.runtimes
+    values = {"feeds": list(record.feeds.values()), "source": str(record.untouched.path)}
+    for runtime in (runtimes.runtime, runtimes.baseline)[: 1 + runtimes.are_two]:
+        ask(record, PRELUDE + LOG_PASSES, runtime, reset=True, **values)
+    record = _take(Recorder(record, CONTROL), run_untouched, "off")
+    if _goes_on(record) and case.options.level != "off":
+        record = _take(Recorder(record, BASELINE), run_untouched, case.options.level)
+    for step in case.steps:
+        if not _goes_on(record):
+            return record
+        observe(record)
+        if isinstance(step, Externalize | FixShapes) and any(record.at_failures()):
             # ORT may put up with what it saved. Other tools need not, and would only echo it.
-            return
-        trip.steps_begun += 1
-        trip.stage_name, trip.lines, trip.written = step.tag, [], None
-        read = (trip.dynamic if isinstance(step, FixShapes) else None) or trip.stage
-        before = _fingerprints(read)
-        stage = STEPS[type(step)](trip, step)
-        for path, fingerprint in _fingerprints(read).items():
-            if fingerprint != before[path]:
-                raise Fault(
-                    "bad-layout", f"the step changed {path.name!r}, which it should only read"
-                )
-        if stage is not trip.stage:
-            trip.previous, trip.stage = read, stage
-        runtimes.observe(trip)
+            return record
+        record = _take(Recorder(record, step.tag, step), STEPS[type(step)], step)
+    if _goes_on(record):
+        observe(record)
+    return record
+
+
+def _goes_on(record: Record) -> bool:
+    return not record.unsupported and not record.last.ends_case
+
+
+def _take(recorder: Recorder, perform: Callable[[Recorder, Any], None], how: Any) -> Record:
+    before, errors, reason = _fingerprints(recorder.read), [], None
+    try:
+        perform(recorder, how)
+    except WorkerFault as fault:
+        errors.append(Failure(fault.symptom, str(fault)))
+    except Unsupported as unsupported:
+        reason = str(unsupported)
+    record = replace(recorder.finished(), unsupported=reason)
+    # Wrong outputs come before a crash on closing their session.
+    failures = [*islice(output_failures(record), 1)] or errors
+    if not failures and not reason:
+        failures = _in_orts_words(record, list(layout_failures(record)))
+    if not any(failure.is_fatal for failure in failures):
+        changed = [
+            path for path, now in _fingerprints(recorder.read).items() if now != before[path]
+        ]
+        failures += [
+            Failure("bad-layout", f"the step changed {path.name!r}, which it should only read")
+            for path in changed[:1]
+        ]
+    return record.with_failures(*failures) if failures else record
+
+
+def _in_orts_words(record: Record, failures: list[Failure]) -> list[Failure]:
+    """What ORT says as it loads a bad layout is what people will search for."""
+    try:
+        if failures:
+            ask(record, "\n".join([*session_script(record, record.stage), CLOSE]))
+    except WorkerFault as fault:
+        said, is_dead = f"\nOn loading it: {fault}", not record.runtimes.runtime.worker.is_running
+        return [
+            replace(f, message=f.message + said, is_fatal=f.is_fatal or is_dead) for f in failures
+        ]
+    return failures
 
 
 def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:
@@ -197,7 +198,3 @@ def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:
 
     paths = [stage.path, *(stage.folder / name for name in stage.data_files)]
     return {path: fingerprint(path) for path in paths}
-
-
-def _judged(trip: Trip, fault: Fault | WorkerFault) -> Attempt:
-    return Attempt(outcome_of(trip, fault), trip, fault.check if isinstance(fault, Fault) else "")

@@ -5,7 +5,10 @@ from contextlib import contextmanager, suppress
 
 from onnx import helper
 
-from ort_roundtrip.engine.trip import Routes, Stage, Trip
+from ort_roundtrip.engine.record import Record
+from ort_roundtrip.engine.recorder import Recorder
+from ort_roundtrip.engine.routes import Routes
+from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.runtime.providers import Provider
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import WorkerFault
@@ -36,6 +39,9 @@ def options_script(options: Options) -> list[str]:
     config = dict(options.config)
     if not options.prepacking:
         config["session.disable_prepacking"] = "1"
+    if options.disabled:
+        # ModelCompiler has no argument for them, and 1.17 ignores this key.
+        config["optimization.disable_specified_optimizers"] = ";".join(options.disabled)
     lines = [
         "options = ort.SessionOptions()",
         f"options.intra_op_num_threads = {options.threads}",
@@ -46,6 +52,8 @@ def options_script(options: Options) -> list[str]:
             for by, label, size in options.free_dimensions
         ),
     ]
+    if not options.memory_reuse:
+        lines.append("options.enable_mem_reuse = False")
     if options.parallel_threads is not None:
         lines.append("options.execution_mode = ort.ExecutionMode.ORT_PARALLEL")
         lines.append(f"options.inter_op_num_threads = {options.parallel_threads}")
@@ -57,22 +65,24 @@ def opening_script(provider: Provider, options: Options, loading: Sequence[str])
     return [
         *provider.options_script(dict(options.provider_options)),
         *loading,
-        *provider.session_script(),
+        *provider.session_script(options.disabled),
     ]
 
 
-def given_script(trip: Trip, stage: Stage, load: str, options: Options | None = None) -> list[str]:
+def given_script(
+    record: Record, stage: Stage, load: str, options: Options | None = None
+) -> list[str]:
     """Lines that set `options` and `given`."""
     return [
-        *options_script(options or trip.case.options),
+        *options_script(options or record.case.options),
         *stage.overrides,
-        f"model = {trip.spell(stage.path)}",
+        f"model = {record.spell(stage.path)}",
         *LOADS[load](stage),
     ]
 
 
 def session_script(
-    trip: Trip,
+    record: Record,
     stage: Stage,
     load: str = "path",
     more_options: Sequence[str] = (),
@@ -80,23 +90,23 @@ def session_script(
     on: Runtime | None = None,
 ) -> list[str]:
     """Lines that set `session`."""
-    loading = [*given_script(trip, stage, load, options), *more_options]
+    loading = [*given_script(record, stage, load, options), *more_options]
     return opening_script(
-        (on or trip.runtimes.runtime).provider, options or trip.case.options, loading
+        (on or record.runtimes.runtime).provider, options or record.case.options, loading
     )
 
 
 @contextmanager
-def closing_session(trip: Trip, on: Runtime) -> Iterator[None]:
+def closing_session(recorder: Recorder) -> Iterator[None]:
     try:
         yield
     except Exception:
-        if on.worker.is_running:
+        if recorder.runtime.worker.is_running:
             # The first fault is the one to report.
             with suppress(WorkerFault):
-                trip.ask(CLOSE, on=on)
+                recorder.ask(CLOSE)
         raise
-    trip.run(CLOSE, on=on)
+    recorder.run(CLOSE)
 
 
 @LOADS.add("path")

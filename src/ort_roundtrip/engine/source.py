@@ -20,7 +20,7 @@ Feed = dict[str, Array]
 
 
 @dataclass(frozen=True)
-class Subject:
+class Source:
     model: onnx.ModelProto
     feeds: Callable[[Sizes], Feed]
     # The binary file that ORT can load as it is, if there is one.
@@ -28,29 +28,34 @@ class Subject:
     # Outputs that may differ in their last bits. None for a model that we did not generate.
     inexact: frozenset[str] | None = None
     warnings: tuple[str, ...] = ()
+    # Where its data files are, if it has any.
+    folder: Path = Path()
+    # Those of its case's edits that it has had.
+    edits: tuple[str, ...] = ()
 
     @property
     def is_generated(self) -> bool:
         return self.inexact is not None
 
 
-def subject_of(case: Case, newest_opset: int) -> Subject:
+def source_of(case: Case, newest_opset: int) -> Source:
     if isinstance(case.model, ModelFile):
         return _from_file(case.model, case.seed)
     generated = generate(case.model, case.seed, newest_opset)
-    return Subject(generated.model, generated.feeds, inexact=generated.inexact)
+    return Source(generated.model, generated.feeds, inexact=generated.inexact)
 
 
-def _from_file(given: ModelFile, seed: int) -> Subject:
+def _from_file(given: ModelFile, seed: int) -> Source:
     # Not resolved: the data files lie beside a symbolic link, not beside its target.
     path = Path(given.path).absolute()
     model, warnings = read_sound_model(Path(given.path))
     if is_text_model(path):
         # ORT gets a binary copy, which is written away from the data files.
         set_apart(model, path.parent, lambda held: False)
-    return Subject(
+    return Source(
         model,
         lambda sizes: derive_inputs(model, given, sizes, seed),
         None if is_text_model(path) else path,
         warnings=tuple(warnings),
+        folder=path.parent,
     )

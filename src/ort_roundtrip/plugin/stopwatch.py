@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ort_roundtrip.costs.rounds import METRICS
-from ort_roundtrip.costs.timed import Against, last_change, race_trip
-from ort_roundtrip.engine.run import attempt
+from ort_roundtrip.costs.timed import Against, last_change, race_record
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.plugin.fixtures import RoundtripFailed, Route
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.runtime.worker import WorkerFault
-from ort_roundtrip.workflows.timings import record, terms_for, timing_row
+from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row
 
 if TYPE_CHECKING:
     from ort_roundtrip.plugin.session import Session
@@ -48,26 +47,28 @@ class Stopwatch:
             raise InputError(f"There is no metric {metric!r}; use one of {', '.join(METRICS)}.")
         run, races, case = self._session.run, self._session.races, route._complete_case()
         against: Against = "step" if last_change(case) else "runtime"
-        if against == "runtime" and run.runtimes.baseline is run.runtimes.runtime:
+        if against == "runtime" and not run.runtimes.are_two:
             pytest.skip("nothing to compare with: the route has no step, and no --ort-baseline")
         # One race gives all the metrics, though each may have a test of its own.
         if case not in races:
             route.assert_matches_baseline()
-        with attempt(case, run.runtimes) as attempted:
-            trip, outcome = attempted.trip, attempted.outcome
-            if outcome.finding and not outcome.finding.known:
+        with run.triage.verdict(case) as verdict:
+            record, outcome = verdict.record, verdict.outcome
+            if outcome.finding and outcome.finding.fails:
                 raise RoundtripFailed(f"It passed once, then failed: {outcome.finding.message}")
             if outcome.status != "passed":
                 known = outcome.finding and f"known bug {outcome.finding.known}"
                 pytest.skip(f"nothing to time: {known or outcome.unsupported}")
+            if against == "runtime" and outcome.baseline_finding:
+                pytest.skip("nothing to compare with: the baseline runtime fails on this model")
             if case not in races:
                 terms = terms_for(run, self._count_comparisons(), _MOST_SECONDS)
                 try:
-                    races[case] = race_trip(trip, against, terms)
+                    races[case] = race_record(record, against, terms)
                 except WorkerFault as fault:
                     raise RoundtripFailed(f"{fault.symptom} while timing: {fault}") from None
             row = timing_row(self._name(metric), against, metric, races[case])
-            lead = record(run, trip, row)
+            lead = report_timing(run, record, row)
         self._show(row, races[case].metrics[metric].candidate_seconds)
         if lead:
             raise RoundtripFailed(lead.text)

@@ -4,20 +4,21 @@ import hashlib
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ort_roundtrip.engine.run import Attempt
-from ort_roundtrip.engine.source import Subject
-from ort_roundtrip.engine.trip import Trip
+from ort_roundtrip.engine.checks import expected_of
+from ort_roundtrip.engine.compare import arrays
+from ort_roundtrip.engine.record import Record
+from ort_roundtrip.engine.source import Source
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.dtypes import DTYPES, Array
-from ort_roundtrip.report.script import standalone_script
-from ort_roundtrip.report.wording import draft_report
+from ort_roundtrip.report.draft import draft_report
+from ort_roundtrip.report.script import expecting_step, standalone_script
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.values.base import to_json
@@ -35,30 +36,33 @@ _RAW_TYPES = {kind.code for kind in DTYPES.values() if not kind.native}
 class Bundle:
     case: Case
     finding: Finding
-    provider: str
+    # The distribution, version and provider that it was seen on.
+    runtime: dict[str, str]
     # The stored model and inputs, so that a replay does not depend on today's generator.
-    subject: Subject
+    source: Source
 
 
-def write_bundle(out: Path, attempt: Attempt, finding: Finding, repeats: bool) -> Path:
-    trip = attempt.trip
-    identity = f"{trip.case!r} {trip.runtimes.runtime} {finding.stage} {finding.symptom}"
+def write_bundle(
+    out: Path, record: Record, finding: Finding, repeats: bool, releases: Sequence[str] = ()
+) -> Path:
+    """`record` is the one at the failure."""
+    identity = f"{record.case!r} {record.runtimes.runtime} {finding.stage} {finding.symptom}"
     if finding.symptom == "slower":
         identity += repr(finding.facts)
     target = out / "bundles" / hashlib.sha256(identity.encode()).hexdigest()[:8]
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
         folder = Path(scratch) / "bundle"
-        _store_files(trip, folder, _folders_needed(trip, finding))
+        _store_files(record, folder, _folders_needed(record, finding))
         has_raw_outputs = any(
             output.type.tensor_type.elem_type in _RAW_TYPES
-            for output in trip.subject.model.graph.output
+            for output in record.source.model.graph.output
         )
-        script = standalone_script(attempt, finding, _SOURCE, has_raw_outputs)
+        script = standalone_script(record, finding, _SOURCE, has_raw_outputs)
         write_text(folder / "reproduce.py", script)
-        write_text(folder / "report.md", draft_report(trip, finding, script, repeats))
-        write_case(folder / "case.json", trip.case)
-        write_document(folder / "bundle.json", BUNDLE_FORMAT, _manifest(trip, finding, repeats))
+        write_text(folder / "report.md", draft_report(record, finding, script, repeats, releases))
+        write_case(folder / "case.json", record.case)
+        write_document(folder / "bundle.json", BUNDLE_FORMAT, _manifest(record, finding, repeats))
         put_in_place(folder, target)
     return target
 
@@ -73,45 +77,46 @@ def put_in_place(finished: Path, target: Path) -> None:
             raise
 
 
-def _manifest(trip: Trip, finding: Finding, repeats: bool) -> dict[str, Any]:
-    inexact = trip.subject.inexact
+def _manifest(record: Record, finding: Finding, repeats: bool) -> dict[str, Any]:
+    inexact = record.source.inexact
     return {
-        "case": to_json(trip.case),
+        "case": to_json(record.case),
         "finding": to_json(finding),
         "repeats": repeats,
-        "runtime": trip.runtimes.runtime.to_json(),
-        "baseline": trip.runtimes.baseline.to_json(),
-        "environment": trip.runtimes.runtime.environment,
-        "sizes": list(trip.feeds),
+        "runtime": record.runtimes.runtime.to_json(),
+        "baseline": record.runtimes.baseline.to_json(),
+        "environment": record.runtimes.runtime.environment,
+        "sizes": list(record.feeds),
         "inexact": None if inexact is None else sorted(inexact),
     }
 
 
-def _folders_needed(trip: Trip, finding: Finding) -> set[Path]:
+def _folders_needed(record: Record, finding: Finding) -> set[Path]:
     """By the script, besides the source."""
     if finding.symptom != "slower":
-        return set(filter(None, [trip.script_start()]))
-    timed = [trip.previous, trip.stage] if "against=step" in finding.facts else []
-    paths = [stage.path for stage in timed if stage.path != trip.source.path]
-    return {trip.root / path.relative_to(trip.root).parts[0] for path in paths}
+        return set(filter(None, [record.stage.start]))
+    timed = [record.previous, record.stage] if "against=step" in finding.facts else []
+    paths = [stage.path for stage in timed if stage.path != record.untouched.path]
+    return {record.root / path.relative_to(record.root).parts[0] for path in paths}
 
 
-def _store_files(trip: Trip, folder: Path, others: set[Path]) -> None:
+def _store_files(record: Record, folder: Path, others: set[Path]) -> None:
     source = folder / "files" / _SOURCE
     source.parent.mkdir(parents=True)
-    shutil.copyfile(trip.source.path, source)
-    copy_data_files(trip.subject.model, trip.source.folder, source.parent)
+    shutil.copyfile(record.untouched.path, source)
+    copy_data_files(record.source.model, record.untouched.folder, source.parent)
     for other in others:
         shutil.copytree(other, folder / "files" / other.name)
-    for index, (sizes, feed) in enumerate(trip.feeds.items()):
+    is_stored = record.failure.check.startswith("check_outputs") and not expecting_step(record)
+    expected = expected_of(record) if is_stored else {}
+    for index, (sizes, feed) in enumerate(record.feeds.items()):
         _save_arrays(folder / f"inputs-{index}.npz", feed)
-        if sizes in trip.expected and not trip.expected_lines:
-            _save_arrays(folder / f"expected-{index}.npz", trip.expected[sizes])
+        if sizes in expected:
+            _save_arrays(folder / f"expected-{index}.npz", dict(arrays(expected[sizes])))
 
 
-def _save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+def _save_arrays(path: Path, tensors: Mapping[str, Array]) -> None:
     """By position, as a tensor's name need not be a file name. No pickle: strings go as text."""
-    tensors = {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}
     values = [array.astype(str) if array.dtype == object else array for array in tensors.values()]
     np.savez(path, *values, names=np.array(list(tensors), str))
 
@@ -132,17 +137,18 @@ def read_bundle(folder: Path) -> Bundle:
             "Give one of the folders under bundles/ in a run's output."
         )
     manifest = read_document(folder / "bundle.json", BUNDLE_FORMAT)
-    source = (folder / "files" / _SOURCE).absolute()
+    path = (folder / "files" / _SOURCE).absolute()
     try:
         feeds = {
             tuple(sizes): _load_arrays(folder / f"inputs-{index}.npz")
             for index, sizes in enumerate(manifest["sizes"])
         }
-        subject = Subject(read_model(source), feeds.__getitem__, source)
+        source = Source(read_model(path), feeds.__getitem__, path, folder=path.parent)
         if manifest["inexact"] is not None:
-            subject = replace(subject, path=None, inexact=frozenset(manifest["inexact"]))
+            source = replace(source, path=None, inexact=frozenset(manifest["inexact"]))
         case = decoded(manifest["case"], Case, folder / "bundle.json")
         finding = decoded(manifest["finding"], Finding, folder / "bundle.json")
-        return Bundle(case, finding, manifest["runtime"]["provider"], subject)
+        runtime = {key: manifest["runtime"][key] for key in ("distribution", "version", "provider")}
+        return Bundle(case, finding, runtime, replace(source, edits=case.edits))
     except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"The bundle {folder} is incomplete or damaged: {error!r}") from None

@@ -64,15 +64,20 @@ class Fault:
     fixed_in: set[str] = field(default_factory=set)
 
     @property
+    def fails(self) -> bool:
+        return self.known is None or any(seen.row.get("fails") for seen in self.sightings)
+
+    @property
     def latest(self) -> Sighting:
-        return self.sightings[-1]
+        return max(reversed(self.sightings), key=lambda seen: bool(seen.row.get("fails")))
 
     @property
     def title(self) -> str:
         if not self.sightings:
             return ""
         row = self.latest.row
-        return row.get("title") or f"{row['symptom']} at {row['stage']}: {headline(row['message'])}"
+        what = row.get("title") or f"{row['symptom']} at {row['stage']}: {headline(row['message'])}"
+        return f"Regression: {what}" if row.get("regression") else what
 
 
 class Matrix:
@@ -88,8 +93,8 @@ class Matrix:
             for known in run.report.fixed_here:
                 faults.setdefault(known, Fault(known)).fixed_in.add(run.label)
         ordered = sorted(faults.values(), key=self._newest_first)
-        self.new = [fault for fault in ordered if fault.known is None]
-        self.known = [fault for fault in ordered if fault.known is not None]
+        self.new = [fault for fault in ordered if fault.fails]
+        self.known = [fault for fault in ordered if not fault.fails]
 
     def _newest_first(self, fault: Fault) -> tuple[int, int, str]:
         """By the last column that has it and then the first, so that a regression is on top."""

@@ -31,8 +31,10 @@ class Report:
     unsupported: Counter[str] = field(default_factory=Counter)
     findings: list[Row] = field(default_factory=list)
     timings: list[Row] = field(default_factory=list)
-    # Ledger entries whose pinned case passes on this runtime.
+    # Bugs that the ledger or the baseline has, and whose case passes on this runtime.
     fixed_here: list[str] = field(default_factory=list)
+    # How many cases went without each check.
+    unjudged: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     # A test can also fail without a finding, by an assertion of its own.
     failed_tests: list[str] = field(default_factory=list)
@@ -41,7 +43,8 @@ class Report:
 
     @property
     def new_findings(self) -> list[Row]:
-        return [row for row in self.findings if row["known"] is None]
+        """With the known bugs that fail the run, because they are regressions."""
+        return [row for row in self.findings if row.get("fails", row["known"] is None)]
 
     @property
     def tested_nothing(self) -> bool:
@@ -59,10 +62,17 @@ class Report:
         """Count the row into the one with the same cause, if there is one, and return that."""
         for earlier in self.findings:
             if earlier["cause"] == row["cause"]:
-                earlier["count"] += row["count"]
+                count = earlier["count"] + row["count"]
+                # Of a known bug's cases, the gravest stands for all, and then the smallest.
+                if row["known"] and _rank(row) > _rank(earlier):
+                    earlier.update(row)
+                earlier["count"] = count
                 return earlier
         self.findings.append(row)
         return row
+
+    def note_fixed(self, *ids: str) -> None:
+        self.fixed_here = list(dict.fromkeys([*self.fixed_here, *ids]))
 
     def warn(self, *warnings: str) -> None:
         self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
@@ -79,6 +89,7 @@ class Report:
             "findings": sorted(self.findings, key=lambda row: row["known"] or ""),
             "timings": self.timings,
             "fixed_here": self.fixed_here,
+            "unjudged": dict(self.unjudged.most_common()),
             "warnings": self.warnings,
             "failed_tests": self.failed_tests,
             "interrupted": self.interrupted,
@@ -95,7 +106,8 @@ class Report:
             cause = row.get("known") or f"{row['symptom']} {row['message']}"
             self.add_finding({"known": None, "bundle": None, "cause": cause, "count": 1} | row)
         self.timings += other.get("timings", ())
-        self.fixed_here += other.get("fixed_here", ())
+        self.note_fixed(*other.get("fixed_here", ()))
+        self.unjudged += Counter(other.get("unjudged"))
         self.warn(*other.get("warnings", ()))
         self.failed_tests += other.get("failed_tests", ())
         self.interrupted |= other.get("interrupted", False)
@@ -104,6 +116,11 @@ class Report:
         write_document(out / "report.json", REPORT_FORMAT, self.to_json())
         if self.coverage.partners:
             write_document(out / "coverage.json", COVERAGE_FORMAT, self.coverage.to_json())
+
+
+def _rank(row: Row) -> tuple[bool, bool, bool, int]:
+    gravity = bool(row.get("fails")), bool(row["bundle"]), bool(row.get("regression"))
+    return *gravity, -len(row.get("operators", ()))
 
 
 def read_report(path: Path) -> Report:

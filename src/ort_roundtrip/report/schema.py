@@ -62,7 +62,7 @@ class StoredReport(TypedDict):
     timings: NotRequired[list[StoredTiming]]
     fixed_here: NotRequired[list[str]]
     warnings: NotRequired[list[str]]
-    unjudged: NotRequired[list[str]]
+    unjudged: NotRequired[dict[str, Count]]
     failed_tests: NotRequired[list[str]]
     interrupted: NotRequired[bool]
     coverage: NotRequired[dict[str, Count]]

@@ -1,14 +1,23 @@
 """The standalone script of a finding: the lines that the worker ran, and a check."""
 
 import inspect
+import subprocess
 import textwrap
+from pathlib import Path
 
-from ort_roundtrip.engine.run import Attempt
-from ort_roundtrip.engine.trip import PRELUDE
+from ort_roundtrip.engine import compare
+from ort_roundtrip.engine.checks import expected_of
+from ort_roundtrip.engine.record import Record, StepRecord
+from ort_roundtrip.engine.recorder import PRELUDE
+from ort_roundtrip.engine.sessions import CLOSE
 from ort_roundtrip.report import script_checks
 from ort_roundtrip.runtime import remote
+from ort_roundtrip.runtime.worker import environment_of
+from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.values.outcome import Finding
 
+_SPARE_SECONDS = 20
+_OWN_MISTAKES = ("NameError", "SyntaxError", "KeyError", "ModuleNotFoundError", "FileNotFoundError")
 _HEAD = """\
 # Needs only onnx, numpy and onnxruntime. It ends in an error or a crash if the fault is there.
 from __future__ import annotations
@@ -25,6 +34,7 @@ _SET_UP = """\
 def load(name):
     with np.load(os.path.join(here, name)) as stored:
         arrays = [stored[f"arr_{{i}}"] for i in range(len(stored["names"]))]
+        arrays = [a.astype(object) if a.dtype.kind == "U" else a for a in arrays]
         return dict(zip(stored["names"].tolist(), arrays))
 
 
@@ -40,32 +50,42 @@ def run(session, feed):
 """
 
 
-def standalone_script(
-    attempt: Attempt, finding: Finding, source: str, has_raw_outputs: bool
-) -> str:
+def standalone_script(failed: Record, finding: Finding, source: str, has_raw_outputs: bool) -> str:
     """`source` is the source model's path, from the bundle's files/ folder."""
-    trip, check = attempt.trip, attempt.check
-    summary = f"{finding.symptom} at {finding.stage}, on {trip.runtimes.runtime}: {finding.message}"
+    check = failed.failure.check
+    summary = (
+        f"{finding.symptom} at {finding.stage}, on {failed.runtimes.runtime}: {finding.message}"
+    )
     # wrap() turns every line break into a space, so no text from a model can leave the comment.
     printable = "".join(c if c.isprintable() else " " for c in summary[:600])
     comment = "".join(f"# {line}\n" for line in textwrap.wrap(printable, 96))
     imports, functions = "", [inspect.getsource(remote.run) if has_raw_outputs else _PLAIN_RUN]
     if has_raw_outputs:
         imports += "import ctypes\n"
-    paragraphs = [_SET_UP.format(source=source, feeds=len(trip.feeds))]
+    paragraphs = [_SET_UP.format(source=source, feeds=len(failed.feeds))]
     if check.startswith("check_outputs"):
+        imports += "from typing import NamedTuple\n"
+        comparison = inspect.getsource(compare)
+        functions.append(comparison[comparison.index("class ") :])
         functions.append(inspect.getsource(script_checks.check_outputs))
-        paragraphs.append(_expected(attempt))
+        paragraphs.append(_expected(failed))
     elif check.startswith("check_layout"):
         imports += "import onnx\n"
         functions.append(inspect.getsource(script_checks.tensors_in))
         functions.append(inspect.getsource(script_checks.check_layout))
-    steps = [*trip.script_so_far(), check]
+    steps = [
+        *failed.stage.script,
+        *(_while_open(failed.last) if check else failed.last.lines),
+        check,
+    ]
     if finding.symptom == "slower":
         functions.append(inspect.getsource(script_checks.check_speed))
         steps = [check]
     if finding.symptom == "hang":
-        steps.insert(0, "import faulthandler\nfaulthandler.dump_traceback_later(60, exit=True)")
+        seconds = failed.runtimes.timeout_for(failed.source)
+        steps.insert(
+            0, f"import faulthandler\nfaulthandler.dump_traceback_later({seconds}, exit=True)"
+        )
     paragraphs.append("\n".join(filter(None, steps)) + "\n")
     paragraphs.append('os.chdir(here)\nprint("No fault on onnxruntime", ort.__version__)\n')
     definitions = "\n\n".join([f"{comment}#\n{_HEAD}{imports}{PRELUDE}", *functions])
@@ -73,9 +93,42 @@ def standalone_script(
     return "#!/usr/bin/env python3\n#\n" + definitions + "\n\n" + "\n".join(paragraphs)
 
 
-def _expected(attempt: Attempt) -> str:
-    trip = attempt.trip
-    if trip.expected_lines:
-        return "\n".join(["# The baseline.", *trip.expected_lines, "expected = dict(result)\n"])
-    indices = [list(trip.feeds).index(sizes) for sizes in trip.expected]
+def _while_open(done: StepRecord) -> tuple[str, ...]:
+    """An output may live in memory that its session frees."""
+    return done.lines[:-1] if done.lines[-1:] == (CLOSE,) else done.lines
+
+
+def expecting_step(failed: Record) -> StepRecord | None:
+    """The run that gave the expected outputs, if a script can make it again."""
+    if failed.last.step:
+        return None if failed.runtimes.are_two else failed.baseline
+    return failed.steps[0] if len(failed.steps) > 1 else None
+
+
+def _expected(failed: Record) -> str:
+    if done := expecting_step(failed):
+        keeping = "expected, its_session = dict(outputs), session\n"
+        return "\n".join([f"# The {done.name}.", *_while_open(done), keeping])
+    indices = [list(failed.feeds).index(sizes) for sizes in expected_of(failed)]
     return f"expected = {{i: load(f'expected-{{i}}.npz') for i in {indices}}}\n"
+
+
+def script_shows(bundle: Path, failed: Record) -> bool | None:
+    """Run a bundle's script, as its reader will. None if that tells nothing."""
+    runtime = failed.runtimes.runtime
+    if failed.failure.symptom == "slower" and "untouched()" in failed.failure.check:
+        return None
+    with scratch_folder("script") as scratch:
+        try:
+            done = subprocess.run(
+                [runtime.interpreter.path, bundle / "reproduce.py"],
+                capture_output=True,
+                cwd=scratch,
+                env=environment_of(runtime.interpreter, str(scratch)),
+                timeout=failed.runtimes.timeout_for(failed.source) + _SPARE_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            return None
+    last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    is_own_mistake = last.startswith(_OWN_MISTAKES) and last[:12] not in failed.failure.message
+    return done.returncode != 0 and not is_own_mistake

@@ -1,4 +1,7 @@
-"""Functions whose source goes into standalone scripts. They may use only os, numpy and onnx."""
+"""Functions whose source goes into standalone scripts.
+
+They may use only os, numpy, onnx, and the comparison that a script carries too.
+"""
 
 import os
 from typing import Any
@@ -6,19 +9,16 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ort_roundtrip.engine.compare import Tolerance, first_difference
 
-def check_outputs(result: Any, expected: Any, tolerances: Any) -> None:
-    for index, outputs in result:
-        for name, want in expected[index].items():
-            want, got = np.asarray(want), np.asarray(outputs[name])
-            assert got.shape == want.shape, f"{name}: shape {got.shape}, expected {want.shape}"
-            if want.dtype.kind != "f":
-                np.testing.assert_array_equal(got, want, err_msg=name)
-                continue
-            assert got.dtype == want.dtype, f"{name}: dtype {got.dtype}, expected {want.dtype}"
-            share, floor = tolerances.get(name, (0, 0))
-            scale = float(np.abs(want[np.isfinite(want)]).max(initial=floor))
-            np.testing.assert_allclose(got, want, rtol=0, atol=share * scale, err_msg=name)
+
+def check_outputs(outputs: Any, expected: Any, allowed: Any, unsteady: Any) -> None:
+    def tolerance(name: str, want: Any) -> Tolerance:
+        return Tolerance(*allowed.get(name, ()))
+
+    for index, got in outputs:
+        found = index in expected and first_difference(expected[index], got, tolerance, unsteady)
+        assert not found, found
 
 
 def check_speed(openers: Any, run: Any, metric: str, margin: float) -> None:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from itertools import count
 from pathlib import Path
 
-from ort_roundtrip.engine.trip import Trip
+from ort_roundtrip.engine.record import Record
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.wording import nearby
 
@@ -18,9 +18,9 @@ def add_keep_option(parser: ArgumentParser) -> None:
     )
 
 
-def keep_stages(trip: Trip, out: Path) -> str:
+def keep_stages(record: Record, out: Path) -> str:
     """Copy the steps' folders, and say where to."""
-    folders = [folder for folder in trip.root.iterdir() if folder.name[0].isdigit()]
+    folders = [folder for folder in record.root.iterdir() if folder.name[0].isdigit()]
     if not folders:
         return "warning: --keep-stages has no effect here: no step wrote a model"
     # Always a new folder: the model under test may be one that an earlier run kept.

@@ -5,21 +5,17 @@ import re
 import shlex
 import subprocess
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import onnx
-
-from ort_roundtrip.engine.trip import Trip
-from ort_roundtrip.storage.tensors import clear_data
-from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.engine.record import CONTROL, Record
 from ort_roundtrip.text import plain
 from ort_roundtrip.triage.causes import gist
+from ort_roundtrip.triage.experiments import worded
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Finding
 
-_LONGEST_GRAPH = 4000
 _CPP_FUNCTION = re.compile(
     r"/onnxruntime_src/\S*/(\S+:\d+) [^(]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^]]*\])?"
 )
@@ -100,44 +96,15 @@ def finding_text(case: Case, finding: Finding) -> str:
     return f"{finding.symptom} at {where(case, finding)}:\n{message}"
 
 
-def draft_report(trip: Trip, finding: Finding, script: str, repeats: bool) -> str:
-    runtime = trip.runtimes.runtime
-    environment = runtime.to_json() | runtime.environment
-    if trip.runtimes.baseline is not runtime:
-        environment["expected outputs from"] = str(trip.runtimes.baseline)
-    route = ", ".join(step.tag for step in trip.case.steps[: finding.steps_begun]) or "load"
-    repetition = "repeats" if repeats else "did NOT repeat"
-    sections = [
-        f"# {finding.symptom} on a valid model: {route} (ONNX Runtime {runtime.version})",
-        "## Describe the issue",
-        "Neither a model's answers nor its speed should suffer from where its weights are stored, "
-        f"or from fixed shapes. This one fails at {where(trip.case, finding)}:",
-        fenced(finding.message),
-        f"The failure {repetition} in a fresh process. The steps:",
-        fenced(case_text(trip.case), "python"),
-        *_graph_section(trip.subject.model),
-        "## To reproduce",
-        "Unpack the attached folder and run `python reproduce.py`.",
-        fenced(script, "python"),
-        "## Environment",
-        fenced("\n".join(f"{name}: {value}" for name, value in environment.items())),
-    ]
-    return "\n\n".join(sections) + "\n"
-
-
-def _graph_section(model: onnx.ModelProto) -> list[str]:
-    if len(model.graph.node) > 100:
-        return []
-    bare = onnx.ModelProto()
-    bare.CopyFrom(model)
-    for held in held_tensors(bare):
-        if held.tensor.ByteSize() > 200:
-            clear_data(held.tensor)
-            held.tensor.ClearField("string_data")
-    text = onnx.printer.to_text(bare)
-    if len(text) > _LONGEST_GRAPH:
-        return []
-    return ["The graph, with its larger weights left out:", fenced(text)]
+def cause_lines(failed: Record, finding: Finding) -> Iterator[str]:
+    """What the experiments showed."""
+    if finding.passes:
+        yield f"It goes away with {', '.join(finding.passes)} turned off."
+    if finding.cures:
+        yield f"It goes away {'; or '.join(map(worded, finding.cures))}."
+    is_silent = finding.symptom.startswith("wrong-") and failed.last.name != CONTROL
+    if is_silent and failed.source.is_generated and not failed.reference:
+        yield "No reference could judge this model, so the expected values are ORT's own."
 
 
 def fenced(text: str, language: str = "text") -> str:

@@ -1,7 +1,7 @@
 """Execution providers: how to open a session on each, and what each cannot do."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ort_roundtrip.errors import InputError
@@ -9,7 +9,7 @@ from ort_roundtrip.values.steps import FixShapes, Reload
 
 _CPU = "CPUExecutionProvider"
 
-_OPEN = "session = ort.InferenceSession(given, options, {providers}enable_fallback=0)"
+_OPEN = "session = ort.InferenceSession(given, options, {arguments}enable_fallback=0)"
 # Older releases ignore enable_fallback, and a provider whose library is missing only warns.
 _REFUSE_FALLBACK = """\
 if {name!r} not in session.get_providers():
@@ -78,15 +78,17 @@ class Provider:
         chosen = {**self.options, **more}
         return [] if self.is_cpu else [f"provider_options = {chosen!r}"]
 
-    def session_script(self) -> list[str]:
+    def session_script(self, disabled: Sequence[str] = ()) -> list[str]:
         """Lines that make `session` from `given` (a path or bytes) and both kinds of options."""
+        without = f"disabled_optimizers={list(disabled)}, " if disabled else ""
         if self.is_cpu:
-            return [_OPEN.format(providers=f"providers=[{_CPU!r}], ")]
+            return [_OPEN.format(arguments=f"providers=[{_CPU!r}], {without}")]
         if self.is_plugin:
             adding = _ADD_PLUGIN.format(module=self.plugin, name=self.name)
-            opening = [adding, _OPEN.format(providers="")]
+            opening = [adding, _OPEN.format(arguments=without)]
         else:
-            opening = [_OPEN.format(providers=f"providers=[({self.name!r}, provider_options)], ")]
+            chosen = f"providers=[({self.name!r}, provider_options)], "
+            opening = [_OPEN.format(arguments=chosen + without)]
         return [*opening, _REFUSE_FALLBACK.format(name=self.name)]
 
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import onnx.parser
+from numpy.typing import NDArray
 from packaging.version import Version
 
 from ort_roundtrip.errors import InputError
@@ -110,6 +111,11 @@ def _is_published(claimed: Version, installed_as: str | None) -> bool:
     return is_final and claimed.release == versions[1].release
 
 
+def smallest_model() -> NDArray[np.uint8]:
+    """Its bytes, as a worker takes them."""
+    return np.frombuffer(onnx.parser.parse_model(_ONE_MATMUL).SerializeToString(), np.uint8)
+
+
 def _require_running(worker: Worker, provider: Provider, build: str) -> None:
     """A build may list a provider that it cannot load, or that has no device here."""
     script = [
@@ -121,7 +127,7 @@ def _require_running(worker: Worker, provider: Provider, build: str) -> None:
         "run(session, {'x': np.ones((2, 2), 'float32')})",
         *READ_PROFILE,
     ]
-    model = np.frombuffer(onnx.parser.parse_model(_ONE_MATMUL).SerializeToString(), np.uint8)
+    model = smallest_model()
     try:
         if provider.name in worker.call("\n".join(script), _START_SECONDS, model=model):
             return

@@ -21,6 +21,8 @@ from ort_roundtrip.values.outcome import Symptom
 
 _START_SECONDS = 120
 _LOG_TAIL = 2000
+# What a process says as it dies comes after the last of these.
+_LOG_LINE = re.compile(r".*\[[VIWE]:onnxruntime.*")
 # A wrapper script or a sitecustomize may print first. The replies begin after this line.
 _GREETING = "ort-roundtrip worker"
 _BOOT = (
@@ -94,18 +96,8 @@ class Worker:
 
     def _start(self) -> None:
         python = self._interpreter.path
-        environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
-        if self._interpreter.managed:
-            # Without bytecode, each restart would compile numpy again.
-            for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE"):
-                environment.pop(name, None)
-        elif search_path := environment.get("PYTHONPATH"):
-            entries = (str(Path(entry).absolute()) for entry in search_path.split(os.pathsep))
-            environment["PYTHONPATH"] = os.pathsep.join(entries)
         keep = self._resources.enter_context
         self._home = str(keep(scratch_folder("worker")))
-        # A worker is killed, not asked to end, so it cannot remove its own temporary files.
-        environment["TMPDIR"] = self._home
         self._log = keep(tempfile.TemporaryFile())  # noqa: SIM115
         try:
             self._process = keep(
@@ -115,7 +107,7 @@ class Worker:
                     stdout=subprocess.PIPE,
                     stderr=self._log,
                     cwd=self._home,
-                    env=environment,
+                    env=environment_of(self._interpreter, self._home),
                 )
             )
             _widen_replies(self._process)
@@ -149,7 +141,7 @@ class Worker:
             if self._watchdog.disarm():
                 raise EOFError
         except (EOFError, OSError):
-            code, log = process.wait(), self.log()[-_LOG_TAIL:]
+            code, log = process.wait(), _LOG_LINE.split(self.log())[-1].strip()[-_LOG_TAIL:]
             self.stop()
             if stopping.is_overdue():
                 raise KeyboardInterrupt from None
@@ -165,6 +157,20 @@ class Worker:
         """What the process printed during the last call."""
         self._log.seek(0)
         return self._log.read().decode(errors="replace").strip()
+
+
+def environment_of(interpreter: Interpreter, scratch: str) -> dict[str, str]:
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+    # A process that is killed, or crashes, cannot remove its own temporary files.
+    environment["TMPDIR"] = scratch
+    if interpreter.managed:
+        # Without bytecode, each restart would compile numpy again.
+        for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE"):
+            environment.pop(name, None)
+    elif search_path := environment.get("PYTHONPATH"):
+        entries = (str(Path(entry).absolute()) for entry in search_path.split(os.pathsep))
+        environment["PYTHONPATH"] = os.pathsep.join(entries)
+    return environment
 
 
 def _widen_replies(process: subprocess.Popen[bytes]) -> None:

@@ -3,7 +3,6 @@
 import re
 
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.models import Recipe
 from ort_roundtrip.values.outcome import Finding
 
 # ORT wraps an error once for each node, subgraph and file that it passed through.
@@ -49,11 +48,14 @@ def signature(finding: Finding) -> tuple[str, str]:
 
 def cause(smallest: Case, finding: Finding) -> tuple[object, ...]:
     """Equal for two shrunk findings that should be reported as one."""
+    if finding.passes:
+        # One pass can go wrong in several ways, and a wrong value says nothing of which.
+        operators = () if finding.symptom == "error" else finding.operators
+        return *signature(finding), finding.passes, operators
     steps = tuple(
         step.tag for step in smallest.steps[: finding.steps_begun] if step.tag != "reload"
     )
-    if finding.symptom in ("error", "bad-layout") or not isinstance(smallest.model, Recipe):
+    if finding.symptom in ("error", "bad-layout"):
         return *signature(finding), steps
-    # With no message to go by, what the case is made of must tell.
-    made_of = sorted((block.kind, *block.non_default()) for block in smallest.model.blocks)
-    return *signature(finding), steps, tuple(made_of)
+    # With no message to go by, the experiments and what the case is made of must tell.
+    return *signature(finding), finding.cures or steps, finding.operators

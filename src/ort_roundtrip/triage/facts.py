@@ -1,89 +1,107 @@
-"""What was true of a stage's files. Ledger triggers name these where a recipe cannot tell."""
+"""What is true of a failing case: of its graph, its files and its steps.
 
-import re
+A ledger entry states these, so that it fits a user's model as well as a generated one.
+"""
+
 from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
 
-from ort_roundtrip.engine.trip import Stage, Trip
+import onnx
+from onnx import AttributeProto, helper
+
+from ort_roundtrip.engine.record import Record
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.storage.shape_inputs import shape_inputs
-from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans, span_of
-from ort_roundtrip.storage.walk import Held, bodies, held_tensors
+from ort_roundtrip.graphs.features import feature
+from ort_roundtrip.graphs.surgery import subgraphs
+from ort_roundtrip.shapes.types import dtype_name, value_types
+from ort_roundtrip.storage.walk import bodies, held_tensors
 
-# ORT holds a larger tensor outside the graph, as if it were external.
-_LARGEST_IN_GRAPH = 127
-
-
-def facts_of(trip: Trip, message: str) -> tuple[str, ...]:
-    """About the files that the failing step read, and those that it wrote."""
-    found: set[str] = set()
-    if any(array.size == 0 for feed in trip.feeds.values() for array in feed.values()):
-        found.add("empty-input")
-    for stage in filter(None, (trip.stage, trip.written)):
-        try:
-            found.update(_facts(stage), _about_the_blamed(stage, message))
-        except (InputError, OSError):
-            found.add("unreadable")
-        if stage is trip.stage:
-            found.update([f"source-{fact}" for fact in found & {"external", "prepacks"}])
-    return tuple(sorted(found))
+OUTLINE_FACTS = ("subgraph", "nested-subgraph", "function", "sparse", "overridable", "empty-tensor")
+CASE_FACTS = ("optimizer", "outputs")
 
 
-def _facts(stage: Stage) -> Iterator[str]:
-    if stage.path.is_symlink():
-        yield "model-symlink"
-    if not stage.is_onnx:
-        yield "ort-format"
-    if not "".join([str(stage.path), *stage.data_files]).isascii():
-        yield "path-outside-ascii"
-    model = stage.model
-    shapes = shape_inputs(model)
-    nodes = [node for body in bodies(model) for node in body.node]
-    conditions = {node.input[0] for node in nodes if node.op_type == "If"}
-    shape_likes = {_likeness(held) for held in held_tensors(model) if held.name in shapes}
-    if not any(is_external(held.tensor) and held.name in shapes for held in held_tensors(model)):
-        yield "shape-inputs-inline"
+def holds(pattern: str, facts: frozenset[str]) -> bool:
+    return pattern in facts or any(fnmatchcase(fact, pattern) for fact in facts)
+
+
+def facts_of(failed: Record, files: tuple[str, ...]) -> frozenset[str]:
+    """Given its `file_facts`."""
+    models = [failed.source.model]
+    if failed.last.read.path != failed.untouched.path:
+        with suppress(InputError):
+            models.append(failed.last.read.model)
+    of_graphs = (fact for model in models for fact in outline_facts(model))
+    return frozenset([*files, *_case_facts(failed), *of_graphs, *node_facts(failed.source.model)])
+
+
+def _case_facts(failed: Record) -> Iterator[str]:
+    case = failed.case
+    if case.options.level != "off":
+        yield "optimizer"
+    if failed.last.outputs or failed.failure.symptom == "crash":
+        yield "outputs"
+    yield from (f"config={key}" for key, _ in case.options.config)
+    yield f"load={getattr(failed.last.step, 'load', 'path')}"
+    for step in case.steps[: failed.steps_begun]:
+        yield f"step={step.tag}"
+        chosen = step.non_default().items()
+        yield from (feature(step.tag, name, choice) for name, choice in chosen if name != "load")
+
+
+def outline_facts(model: onnx.ModelProto) -> Iterator[str]:
+    """Those that are quick to find."""
+    graph = model.graph
+    yield f"ir={model.ir_version}"
+    for body in bodies(model):
+        for node in body.node:
+            yield f"op={node.op_type}"
+            for inner in subgraphs(node):
+                yield "subgraph"
+                if body is not graph or any(any(subgraphs(each)) for each in inner.node):
+                    yield "nested-subgraph"
+    if model.functions:
+        yield "function"
+    if {value.name for value in graph.input} & {tensor.name for tensor in graph.initializer}:
+        yield "overridable"
+    for value in (*graph.input, *graph.output):
+        kind = value.type.WhichOneof("value") or "tensor_type"
+        is_tensor = kind == "tensor_type"
+        yield f"type={dtype_name(value.type.tensor_type.elem_type) if is_tensor else kind[:-5]}"
     for held in held_tensors(model):
-        size = byte_size(held.tensor)
-        if held.name in shapes and size > _LARGEST_IN_GRAPH:
-            yield "large-shape-input"
-        if not is_external(held.tensor):
-            continue
-        path = stage.folder / span_of(held.tensor).location
-        truths = {
-            "external": True,
-            f"external-{held.place}": True,
-            f"external-in-{held.owner}": True,
-            "external-empty": size == 0,
-            "external-shape-input": held.name in shapes,
-            "external-like-shape-input": _likeness(held) in shape_likes and held.name not in shapes,
-            "external-condition": held.name in conditions,
-            "prepacks": bool(prepacked_spans(held.tensor)),
-            "prepacks-unaligned": any(span.offset % 64 for span in prepacked_spans(held.tensor)),
-            "data-symlink": path.is_symlink(),
-            "data-hard-link": path.is_file() and path.stat().st_nlink > 1,
-        }
-        yield from (fact for fact, holds in truths.items() if holds)
+        yield f"type={dtype_name(held.tensor.data_type)}"
+        if held.place == "sparse-values":
+            yield "sparse"
+        if 0 in held.tensor.dims:
+            yield "empty-tensor"
 
 
-def _likeness(held: Held) -> tuple[int, ...]:
-    return held.tensor.data_type, *held.tensor.dims
+def node_facts(model: onnx.ModelProto) -> Iterator[str]:
+    """`Transpose>Gemm`, `Gemm:float64`, `MatMul.1:rank=1`, `Gemm.alpha` and `Pad.mode=edge`."""
+    types = value_types(model)
+    nodes = [node for body in bodies(model) for node in body.node]
+    makers = {name: node.op_type for node in nodes for name in node.output if name}
+    for node in nodes:
+        op = node.op_type
+        yield from (f"{makers[name]}>{op}" for name in node.input if name in makers)
+        yield from (f"{op}:{types[n].dtype}" for n in (*node.input, *node.output) if n in types)
+        for position, name in enumerate(node.input):
+            if name in types:
+                yield f"{op}.{position}:{types[name].dtype}"
+                yield f"{op}.{position}:rank={types[name].rank}"
+        for attribute in filter(lambda each: not _is_default(node, each), node.attribute):
+            yield f"{op}.{attribute.name}"
+            if attribute.type == AttributeProto.INT:
+                yield f"{op}.{attribute.name}={attribute.i}"
+            elif attribute.type == AttributeProto.STRING:
+                yield f"{op}.{attribute.name}={attribute.s.decode(errors='replace')}"
 
 
-def _about_the_blamed(stage: Stage, message: str) -> Iterator[str]:
-    """What the tensor that the message names is. One message can have a cause for each answer."""
-    # Inlining a body puts a prefix on its names, and sharing a constant puts a suffix.
-    named = [
-        held
-        for held in held_tensors(stage.model)
-        if held.name in message and re.search(rf"{re.escape(held.name)}(?!\d)", message)
-    ]
-    if blamed := max(named, key=lambda held: len(held.name), default=None):
-        if is_external(blamed.tensor):
-            yield "blamed-external"
-        if not byte_size(blamed.tensor):
-            yield "blamed-empty"
-        if blamed.name in shape_inputs(stage.model):
-            yield "blamed-shape-input"
-        nodes = (node for body in bodies(stage.model) for node in body.node)
-        if not any(blamed.name in node.input for node in nodes):
-            yield "blamed-unused"
+def _is_default(node: onnx.NodeProto, attribute: AttributeProto) -> bool:
+    if attribute.ref_attr_name or not onnx.defs.has(node.op_type, node.domain):
+        return False
+    declared = onnx.defs.get_schema(node.op_type, node.domain).attributes.get(attribute.name)
+    if declared is None or declared.default_value.type != attribute.type:
+        return False
+    value_of = helper.get_attribute_value
+    return bool(value_of(declared.default_value) == value_of(attribute))

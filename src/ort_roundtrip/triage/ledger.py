@@ -1,27 +1,57 @@
-"""Known faults and limits of ORT, each matched narrowly enough that a new one cannot hide."""
+"""Known faults and limits of ORT. An entry is a suspicion, until its cure bears it out."""
 
 import re
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal
 
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from ort_roundtrip.engine.record import BASELINE, CONTROL
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.features import Part, part_keys, parts_of
+from ort_roundtrip.graphs.features import Part
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.runtime.providers import provider_named
+from ort_roundtrip.runtime.releases import RELEASES
+from ort_roundtrip.runtime.runtime import Runtime
+from ort_roundtrip.triage.experiments import require_experiment
+from ort_roundtrip.triage.facts import OUTLINE_FACTS, holds
+from ort_roundtrip.triage.triggers import is_triggered, listed, require_trigger
+from ort_roundtrip.triage.vocabulary import require_among, require_fact
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.files import checked_format, read_text
+from ort_roundtrip.values.decode import decoded
+from ort_roundtrip.values.files import checked_format, read_case, read_text
+from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.outcome import Finding, Symptom
 from ort_roundtrip.values.steps import Step
 
-LEDGER_FORMAT = 1
-_REQUIRED = {"id", "title", "releases", "stages", "symptoms", "message", "trigger"}
-_OPTIONAL = {"provider", "system", "upstream", "notes", "unsteady"}
-_SYSTEMS = ("Linux", "Windows", "Darwin")
+LEDGER_FORMAT = 2
+STAGES = (CONTROL, BASELINE, *(step.tag for step in Step.__subclasses__()))
+
+Texts = str | tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Table:
+    """An entry as it is written."""
+
+    id: str
+    title: str
+    releases: Texts
+    stages: Texts
+    symptoms: Symptom | tuple[Symptom, ...]
+    message: str = ""
+    facts: Texts = ()
+    cure: Texts = ()
+    trigger: dict[str, Any] | tuple[Any, ...] = ()
+    provider: str = "cpu"
+    system: Literal["Linux", "Windows", "Darwin"] | None = None
+    unsteady: bool = False
+    upstream: str = ""
+    notes: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,6 +68,10 @@ class Entry:
     stages: tuple[str, ...]
     symptoms: tuple[str, ...]
     message: re.Pattern[str]
+    # One fact of each group must hold.
+    facts: tuple[tuple[str, ...], ...]
+    # Experiments that together remove the failure. A limit needs none, nor does a `trigger`.
+    cure: tuple[str, ...]
     trigger: tuple[Part, ...]
     # A memory error: it may not show each time, and it may spoil the process for later cases.
     is_unsteady: bool
@@ -50,33 +84,40 @@ class Entry:
         release = Version(version.base_version)
         return provider == self.provider and any(release in span for span in self.releases)
 
-    def describes(self, case: Case, finding: Finding) -> bool:
+    def is_in(self, runtime: Runtime) -> bool:
+        # Every session has the CPU provider, and the loader and optimizer that go with it.
+        present = (runtime.provider.name, provider_named("cpu").name)
+        return any(self.covers(runtime.version, name) for name in present)
+
+    def looks_like(self, finding: Finding) -> bool:
         return (
             finding.stage in self.stages
             and finding.symptom in self.symptoms
             and self.message.search(" ".join(finding.message.split())) is not None
-            and self.is_triggered(case, finding.steps_begun, finding.facts)
         )
 
-    def is_triggered(
-        self, case: Case, steps_begun: int | None = None, facts: tuple[str, ...] = ()
-    ) -> bool:
-        parts = [*parts_of(case, steps_begun), {"part": "files", "have": facts}]
-        return all(any(_meets(part, clause) for part in parts) for clause in self.trigger)
+    def fits(self, case: Case, finding: Finding, facts: frozenset[str]) -> bool:
+        has_facts = all(any(holds(fact, facts) for fact in group) for group in self.facts)
+        return has_facts and is_triggered(self.trigger, case, finding.steps_begun, finding.facts)
+
+    def may_fit(self, case: Case, outline: frozenset[str]) -> bool:
+        """Before any failure, from the `outline_facts` of the case's model."""
+        quick = (group for group in self.facts if all(map(_is_of_outline, group)))
+        has_facts = all(any(holds(fact, outline) for fact in group) for group in quick)
+        return has_facts and is_triggered(self.trigger, case, None, ())
+
+    @property
+    def release_range(self) -> str:
+        spans = []
+        for span in self.releases:
+            within = [release for release in RELEASES if release in span]
+            ends = dict.fromkeys(map(str, within[:1] + within[-1:]))
+            spans.append(" to ".join(ends) or str(span))
+        return ", ".join(spans)
 
 
-def _meets(part: Part, clause: Part) -> bool:
-    """Each key of the clause must hold in this one part. A list means any of its values."""
-    if "any" in clause:
-        return any(_meets(part, alternative) for alternative in clause["any"])
-    return all(
-        key in part and any(value in _listed(wanted) for value in _listed(part[key]))
-        for key, wanted in clause.items()
-    )
-
-
-def _listed(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, list | tuple) else (value,)
+def _is_of_outline(fact: str) -> bool:
+    return fact in OUTLINE_FACTS or fact.startswith(("op=", "type=", "ir="))
 
 
 @dataclass(frozen=True)
@@ -86,26 +127,28 @@ class Ledger:
     def on(self, system: str) -> "Ledger":
         return Ledger(tuple(entry for entry in self.entries if entry.system in (None, system)))
 
-    def match(self, case: Case, finding: Finding, version: Version, provider: str) -> Entry | None:
-        # Every session has the CPU provider, and the loader and optimizer that go with it.
-        present = (provider, provider_named("cpu").name)
-        applicable = (e for e in self.entries if any(e.covers(version, name) for name in present))
-        return next((entry for entry in applicable if entry.describes(case, finding)), None)
-
-    def may_spoil_worker(self, case: Case, version: Version) -> bool:
-        return any(
-            entry.is_unsteady and entry.covers(version, entry.provider) and entry.is_triggered(case)
-            for entry in self.entries
-        )
+    def in_every_release(self) -> "Ledger":
+        return Ledger(tuple(replace(entry, releases=(SpecifierSet(),)) for entry in self.entries))
 
     def get(self, entry_id: str | None) -> Entry | None:
         return next((entry for entry in self.entries if entry.id == entry_id), None)
 
 
+def read_pinned(path: Path) -> Case:
+    """A model file that it names is looked for from its own folder."""
+    case = read_case(path)
+    if isinstance(case.model, ModelFile):
+        return replace(case, model=replace(case.model, path=str(path.parent / case.model.path)))
+    return case
+
+
+def shipped_ledgers() -> list[Path]:
+    """known_bugs.toml, and the files beside it for one provider, system or part of ORT."""
+    return sorted((suite_root() / "fixtures").glob("known_bugs*.toml"))
+
+
 def shipped_entries() -> list[Entry]:
-    """From known_bugs.toml, and the files beside it for one provider or system."""
-    paths = sorted((suite_root() / "fixtures").glob("known_bugs*.toml"))
-    return [entry for path in paths for entry in read_ledger(path)]
+    return [entry for path in shipped_ledgers() for entry in read_ledger(path)]
 
 
 def open_ledger(choice: str | None) -> Ledger:
@@ -124,64 +167,59 @@ def read_ledger(path: Path) -> list[Entry]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     entries: dict[str, Entry] = {}
+    for entry in _entries(document, path):
+        if entries.setdefault(entry.id, entry) is not entry:
+            raise InputError(f"{path} has two entries with the id {entry.id!r}.")
+    return list(entries.values())
+
+
+def _entries(document: dict[str, Any], path: Path) -> Iterator[Entry]:
     for kind, tables in document.items():
         if kind == "format":
             continue
         if kind not in ("bug", "limit") or not isinstance(tables, list):
             raise InputError(f"{path}: {kind!r} is unknown. Entries are [[bug]] or [[limit]].")
-        for number, table in enumerate(tables, 1):
+        for number, data in enumerate(tables, 1):
+            name = data.get("id", number) if isinstance(data, dict) else number
+            table = decoded(data, _Table, place := f"{path}, {kind} {name!r}")
             try:
-                entry = _entry(table, kind == "limit", path)
-            except (InputError, ValueError, TypeError, re.error) as error:
-                name = table.get("id", number) if isinstance(table, dict) else number
-                raise InputError(f"{path}, {kind} {name!r}: {error}") from None
-            if entries.setdefault(entry.id, entry) is not entry:
-                raise InputError(f"{path} has two entries with the id {entry.id!r}.")
-    return list(entries.values())
+                yield _entry(table, kind == "limit", path)
+            except InvalidSpecifier as error:
+                raise InputError(f'{place}: {error}. Write releases as ">=1.21,<1.24".') from None
+            except re.error as error:
+                raise InputError(f"{place}: message is no regular expression: {error}.") from None
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from None
 
 
-def _require_known_names(stages: tuple[str, ...], trigger: tuple[Part, ...]) -> None:
-    """A misspelt name would never match, and say nothing."""
-    known_stages = ["control", "baseline", *(step.tag for step in Step.__subclasses__())]
-    if unknown := [stage for stage in stages if stage not in known_stages]:
-        raise InputError(f"there is no stage {unknown[0]!r}; use {', '.join(known_stages)}.")
-    keys_of = part_keys() | {"files": {"have"}}
-    for clause in trigger:
-        if not isinstance(clause, dict) or not {"part", "any"} & set(clause):
-            raise InputError('each trigger is a table such as {part = "save", prepacks = true}.')
-        _require_known_names((), _listed(clause.get("any", ())))
-        for part in _listed(clause.get("part", ())):
-            if part not in keys_of:
-                raise InputError(f"there is no part {part!r}; use {', '.join(keys_of)}.")
-            if unknown := sorted(set(clause) - keys_of[part] - {"part"}):
-                keys = ", ".join(sorted(keys_of[part]))
-                raise InputError(f"part {part!r} has no {unknown[0]!r}; it has {keys}.")
-
-
-def _entry(table: dict[str, Any], is_limit: bool, path: Path) -> Entry:
-    if unknown := set(table) - _REQUIRED - _OPTIONAL:
-        raise InputError(f"unknown keys {sorted(unknown)}; use {sorted(_REQUIRED | _OPTIONAL)}.")
-    if missing := sorted(key for key in _REQUIRED if not table.get(key)):
+def _entry(table: _Table, is_limit: bool, path: Path) -> Entry:
+    needed = ["id", "title", "releases", "stages", "symptoms"]
+    needed += ["message"] if table.trigger or is_limit else ["cure"]
+    if missing := [key for key in needed if not getattr(table, key)]:
         raise InputError(f"it needs {', '.join(missing)}.")
-    if not set(_listed(table["symptoms"])) <= set(get_args(Symptom)):
-        raise InputError(f"a symptom is one of {', '.join(get_args(Symptom))}.")
-    if table.get("system", _SYSTEMS[0]) not in _SYSTEMS:
-        raise InputError(f"a system is one of {', '.join(_SYSTEMS)}.")
-    trigger = _listed(table["trigger"])
-    _require_known_names(_listed(table["stages"]), trigger)
+    facts = tuple(tuple(re.split(r"\s+or\s+", text.strip())) for text in listed(table.facts))
+    for stage in listed(table.stages):
+        require_among(stage, STAGES, "stage")
+    for fact in (fact for group in facts for fact in group):
+        require_fact(fact)
+    for experiment in listed(table.cure):
+        require_experiment(experiment)
+    require_trigger(listed(table.trigger))
     return Entry(
-        id=table["id"],
-        title=table["title"],
+        id=table.id,
+        title=table.title,
         is_limit=is_limit,
-        releases=tuple(SpecifierSet(span) for span in _listed(table["releases"])),
-        provider=provider_named(table.get("provider", "cpu")).name,
-        system=table.get("system"),
-        stages=_listed(table["stages"]),
-        symptoms=_listed(table["symptoms"]),
-        message=re.compile(table["message"]),
-        trigger=trigger,
-        is_unsteady=bool(table.get("unsteady")),
-        upstream=table.get("upstream", ""),
-        notes=table.get("notes", ""),
-        pinned_case=path.parent / "cases" / f"{table['id']}.json",
+        releases=tuple(SpecifierSet(span) for span in listed(table.releases)),
+        provider=provider_named(table.provider).name,
+        system=table.system,
+        stages=listed(table.stages),
+        symptoms=listed(table.symptoms),
+        message=re.compile(table.message),
+        facts=facts,
+        cure=listed(table.cure),
+        trigger=listed(table.trigger),
+        is_unsteady=table.unsteady,
+        upstream=table.upstream,
+        notes=table.notes,
+        pinned_case=path.parent / "cases" / f"{table.id}.json",
     )

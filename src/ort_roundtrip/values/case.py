@@ -23,6 +23,10 @@ class Options(Value):
     # Threads within an operator, and for the parallel executor if it is used. At 0, ORT chooses.
     threads: int = 1
     parallel_threads: int | None = None
+    # Passes and rules of the optimizer to turn off.
+    disabled: tuple[str, ...] = ()
+    # Whether the memory planner may give one buffer to several values in turn.
+    memory_reuse: bool = True
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,3 +37,5 @@ class Case(Value):
     steps: tuple[Step, ...] = ()
     options: Options = Options()
     seed: int = 0
+    # Changes to the model, such as "dense" or "cut TopK", that take it past a known bug.
+    edits: tuple[str, ...] = ()

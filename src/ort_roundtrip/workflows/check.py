@@ -1,17 +1,16 @@
 """Check one model: its outputs after each step, then each step's speed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 from ort_roundtrip.costs.race import Result
 from ort_roundtrip.costs.rounds import METRICS
-from ort_roundtrip.costs.timed import Against, race_stages, race_trip
+from ort_roundtrip.costs.timed import Against, race_record, race_stages
 from ort_roundtrip.engine.compare import arrays
-from ort_roundtrip.engine.run import Attempt
+from ort_roundtrip.engine.record import Record, StepRecord
 from ort_roundtrip.engine.tolerance import own_tolerance
-from ort_roundtrip.engine.trip import Trip
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.noise import silence
 from ort_roundtrip.report.stages import keep_stages
@@ -21,20 +20,22 @@ from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.shapes.dimensions import listed
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.writer import copy_data_files
+from ort_roundtrip.triage.experiments import worded
+from ort_roundtrip.triage.verdict import Verdict
 from ort_roundtrip.values.case import Options
 from ort_roundtrip.values.models import ModelFile
-from ort_roundtrip.values.steps import OrtSave
-from ort_roundtrip.workflows.check_steps import (
+from ort_roundtrip.values.steps import Externalize, OrtSave, Reload
+from ort_roundtrip.workflows.investigation import Lead
+from ort_roundtrip.workflows.model_case import (
     AS_GIVEN,
     LEG_NAMES,
-    Leg,
-    Logbook,
-    attempt_model,
     leg_name,
+    legs,
+    model_case,
+    require_telling,
 )
-from ort_roundtrip.workflows.investigation import Lead
 from ort_roundtrip.workflows.run import Run
-from ort_roundtrip.workflows.timings import record, terms_for, timing_row
+from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row
 
 Say = Callable[[str], None]
 
@@ -55,42 +56,49 @@ def check_model(
     keep: bool = False,
 ) -> bool:
     """Return whether it passed. `seconds` is how long to time each step for."""
-    runtimes = run.runtimes
-
-    def report_leg(leg: Leg) -> None:
-        say(f"{leg.name}: outputs match ({leg.seconds:.1f} s)")
-
-    log = Logbook(lambda trip: say("\n".join(_terms(trip))), report_leg)
-    with attempt_model(given, runtimes, run.settings.seed, log, level) as attempted:
-        trip, finding = attempted.trip, attempted.outcome.finding
+    case = model_case(given, run.triage, run.settings.seed, Options(level))
+    with run.triage.verdict(case, observe=lambda record: _narrate(run, record, say)) as verdict:
+        record, finding = verdict.record, verdict.outcome.finding
         if keep:
-            say(keep_stages(trip, run.settings.out))
-        has_passed = _conclude(run, attempted, log, say)
+            say(keep_stages(record, run.settings.out))
+        has_passed = _conclude(run, verdict, say)
         # Whether to upgrade depends on the speed too, even where the outputs differ.
-        differs = finding and finding.symptom == "wrong-value" and trip.steps_begun
-        if seconds and (log.legs or differs):
-            has_passed &= _time(run, trip, log.legs if has_passed else (), say, seconds)
+        differs = finding and finding.symptom == "wrong-value" and record.steps_begun
+        if seconds and (legs(record) or differs):
+            has_passed &= _time(run, record, legs(record) if has_passed else {}, say, seconds)
     if not has_passed:
         return False
-    if trip.unsteady and (quiet := _without_noise(run, given, say, level)) is not None:
+    if record.behaviour.unsteady and (quiet := _without_noise(run, given, say, level)) is not None:
         return quiet
-    is_loose = given.rtol is None and any(map(_is_loose, _tolerances(trip).values()))
-    if is_loose and runtimes.baseline is runtimes.runtime and level != "off":
+    is_loose = given.rtol is None and any(map(_is_loose, _tolerances(record).values()))
+    if is_loose and not record.runtimes.are_two and level != "off":
         say("Again with the optimizer off, where the model's spread gives no slack:")
         return check_model(run, given, say, 0, "off")
     return True
 
 
-def _tolerances(trip: Trip) -> dict[str, tuple[float, float]]:
+def _narrate(run: Run, record: Record, say: Say) -> None:
+    name = leg_name(record.case, record.steps_begun)
+    if not record.steps_begun:
+        say("\n".join(_terms(record)))
+        require_telling(record)
+    elif isinstance(record.last.step, Reload):
+        seconds = sum(done.seconds for done in record.steps[-2:] if done.step)
+        say(f"{name}: outputs match ({seconds:.1f} s)")
+    elif isinstance(record.last.step, Externalize) and not record.stage.data_files:
+        run.report.warn("the model has no tensor to externalize, so external data went untested")
+
+
+def _tolerances(record: Record) -> dict[str, tuple[float, float]]:
     """For a change of storage and for any other, by steady output, the largest spread first."""
-    outputs = dict(arrays(next(iter(trip.expected.values()))))
-    steady = [name for name in outputs if name not in trip.unsteady]
+    outputs = dict(arrays(next(iter(record.expected.values()))))
+    steady = [name for name in outputs if name not in record.behaviour.unsteady]
     return {
         name: (
-            own_tolerance(trip, name, outputs[name], may_round_otherwise=False).relative,
-            own_tolerance(trip, name, outputs[name], may_round_otherwise=True).relative,
+            own_tolerance(record, name, outputs[name], may_round_otherwise=False).relative,
+            own_tolerance(record, name, outputs[name], may_round_otherwise=True).relative,
         )
-        for name in sorted(steady, key=lambda name: -trip.spread.get(name, 0))
+        for name in sorted(steady, key=lambda name: -record.behaviour.spread.get(name, 0))
     }
 
 
@@ -98,27 +106,28 @@ def _is_loose(tolerances: tuple[float, float]) -> bool:
     return tolerances[1] > max(tolerances[0], _WIDEST_TELLING)
 
 
-def _terms(trip: Trip) -> Iterator[str]:
+def _terms(record: Record) -> Iterator[str]:
     """The inputs and the tolerances."""
-    shapes = (listed(f"{n} {list(a.shape)}" for n, a in f.items()) for f in trip.feeds.values())
+    shapes = (listed(f"{n} {list(a.shape)}" for n, a in f.items()) for f in record.feeds.values())
     yield from (f"inputs: {text or 'none'}" for text in dict.fromkeys(shapes))
-    tolerances = list(_tolerances(trip).items())
+    tolerances = list(_tolerances(record).items())
     for name, (tight, loose) in tolerances[:_MOST_OUTPUTS_SHOWN]:
         both = f"{tight:.2g} for a change of storage, {loose:.2g} for one of graph or runtime"
         allowed = f"{tight:.2g}" if tight == loose else both
-        yield f"tolerance for {name}: {allowed} (own spread {trip.spread.get(name, 0):.2g})"
+        spread = record.behaviour.spread.get(name, 0)
+        yield f"tolerance for {name}: {allowed} (own spread {spread:.2g})"
     if rest := tolerances[_MOST_OUTPUTS_SHOWN:]:
         yield f"{len(rest)} more outputs have no larger spread"
-    if trip.unsteady:
-        yield f"not deterministic, so compared by type and shape alone: {listed(trip.unsteady)}"
+    if unsteady := record.behaviour.unsteady:
+        yield f"not deterministic, so compared by type and shape alone: {listed(unsteady)}"
 
 
-def _conclude(run: Run, attempted: Attempt, log: Logbook, say: Say) -> bool:
-    outcome, case = attempted.outcome, attempted.trip.case
+def _conclude(run: Run, verdict: Verdict, say: Say) -> bool:
+    outcome, record, case = verdict.outcome, verdict.record, verdict.record.case
     run.count(case, outcome, "model")
-    run.report.warn(*attempted.trip.warnings)
-    name, finding = leg_name(case, attempted.trip.steps_begun), outcome.finding
-    if outcome.unsupported and not log.legs:
+    finding = outcome.finding
+    name = leg_name(case, finding.steps_begun if finding else record.steps_begun)
+    if outcome.unsupported and not legs(record):
         run.publish()
         raise InputError(
             f"{run.runtimes.runtime} cannot run this model: {outcome.unsupported}. "
@@ -128,20 +137,24 @@ def _conclude(run: Run, attempted: Attempt, log: Logbook, say: Say) -> bool:
         raise InputError(f"The check cannot get past {name!r}: {outcome.unsupported}.")
     if finding is None:
         return True
-    if entry := run.runtimes.ledger.get(finding.known):
+    if not finding.fails and (entry := run.ledger.get(finding.known)):
         say(f"{name}: known bug {entry.id}: {entry.title}\n{finding_text(case, finding)}")
+        if entry.cure:
+            say(f"It goes away {' and '.join(map(worded, entry.cure))}.")
         # One that only spoils what ORT itself saves leaves the user's model usable.
-        return log.is_complete or name == LEG_NAMES[OrtSave.tag]
+        return record.is_complete or name == LEG_NAMES[OrtSave.tag]
     say(f"{name}: FAILED, {finding.symptom}; narrowing it down\n")
     say(run.investigator.investigate(case, finding, "model").text + "\n")
     return False
 
 
-def _time(run: Run, trip: Trip, legs: Sequence[Leg], say: Say, seconds: float) -> bool:
-    runtimes = run.runtimes
+def _time(
+    run: Run, record: Record, passed: dict[str, StepRecord], say: Say, seconds: float
+) -> bool:
+    runtimes = record.runtimes
     failures: list[Lead | None] = []
-    has_baseline = runtimes.baseline is not runtimes.runtime
-    terms = terms_for(run, len(METRICS) * max(len(legs[1:]) + has_baseline, 1), seconds)
+    has_baseline = runtimes.are_two
+    terms = terms_for(run, len(METRICS) * max(max(len(passed) - 1, 0) + has_baseline, 1), seconds)
 
     def note(name: str, against: Against, result: Result) -> None:
         rows = [timing_row(name, against, metric, result) for metric in METRICS]
@@ -149,16 +162,16 @@ def _time(run: Run, trip: Trip, legs: Sequence[Leg], say: Say, seconds: float) -
         memory = f"peak memory {result.candidate_peak / result.baseline_peak:.2f}x"
         basis = "the step before" if against == "step" else "the baseline runtime"
         say(f"time {name}, against {basis}: {figures}; {memory} ({rows[0]['rounds']} rounds)")
-        failures.extend(record(run, trip, row) for row in rows)
+        failures.extend(report_timing(run, record, row) for row in rows)
 
     # The timings start workers of their own, and a large model may not fit in memory thrice.
     runtimes.stop_workers()
     try:
-        for before, after in pairwise(legs):
-            note(after.name, "step", race_stages(trip, before.stage, after.stage, terms))
+        for (_, before), (name, after) in pairwise(passed.items()):
+            note(name, "step", race_stages(record, before.read, after.read, terms))
         if has_baseline:
             longer = replace(terms, seconds=seconds * RUNTIME_FACTOR)
-            note(AS_GIVEN, "runtime", race_trip(trip, "runtime", longer))
+            note(AS_GIVEN, "runtime", race_record(record, "runtime", longer))
     except WorkerFault as fault:
         raise InputError(
             f"The timings, which hold two sessions at once, broke off: {fault}\n"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ort_roundtrip.costs.figures import files_of
-from ort_roundtrip.engine.trip import Stage
+from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.storage.publish import publish_copy
 from ort_roundtrip.storage.references import used_by_others

@@ -1,95 +1,164 @@
-"""From a failing case to a finding that is grouped, shrunk, confirmed and bundled."""
+"""From a failing case to a finding that is grouped, shrunk, confirmed, diagnosed and bundled."""
 
 import hashlib
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ort_roundtrip.engine.run import attempt, run_case
-from ort_roundtrip.engine.trip import Runtimes
+from ort_roundtrip.engine.record import Failure, Record
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.report.report import Row
+from ort_roundtrip.stopping import is_stopping
 from ort_roundtrip.triage.causes import cause, signature
+from ort_roundtrip.triage.diagnose import diagnosed
+from ort_roundtrip.triage.experiments import changed_by
 from ort_roundtrip.triage.explain import explain
 from ort_roundtrip.triage.shrink import shrink
+from ort_roundtrip.triage.triage import Triage
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.models import Recipe
+from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.outcome import Finding, Outcome
-from ort_roundtrip.workflows.findings import Filer
+from ort_roundtrip.workflows.findings import Findings
 
 _SHRINK_SECONDS = 10.0
-# A generated case takes milliseconds, so while shrinking this much is enough to call it hung.
-_SHRINK_TIMEOUT = 1.5
+# A generated case takes milliseconds, so once it has hung this much is enough to call it hung.
+_SHORT_TIMEOUT = 1.5
+_GENERATED_EXPERIMENT_SECONDS, _MODEL_EXPERIMENT_SECONDS = 15, 120
 
 
 @dataclass
 class Lead:
     """One cause, and what is known of it."""
 
-    signature: tuple[str, str]
+    finding: Finding
     # The features that the smallest case could not do without.
     trigger: frozenset[str]
     row: Row
     text: str
 
+    @property
+    def signature(self) -> tuple[str, str]:
+        return signature(self.finding)
+
 
 class Investigator:
-    def __init__(self, runtimes: Runtimes, filer: Filer) -> None:
-        self._runtimes, self._filer = runtimes, filer
+    def __init__(self, triage: Triage, findings: Findings) -> None:
+        self._triage, self._findings = triage, findings
         self.leads: list[Lead] = []
 
     def investigate(
         self, case: Case, finding: Finding, origin: str, seconds: float | None = None
     ) -> Lead:
         """Count the finding into the lead that explains it, or open one. `seconds` is to shrink."""
-        lead = self.lead_for(case, finding, origin)
-        if lead:
-            lead.row["count"] += 1
-            return lead
         try:
-            smallest = case if origin == "pinned" else self._shrunk(case, finding, seconds)
-            self.leads.append(self._confirmed(smallest, case, finding, origin))
+            if lead := self.lead_for(case, finding, origin):
+                lead.row["count"] += 1
+                return lead
+            smallest, is_smallest = case, None
+            if origin != "pinned":
+                smallest, is_smallest = self._shrunk(case, finding, seconds)
+            self.leads.append(self._confirmed(smallest, is_smallest, case, finding, origin))
         except KeyboardInterrupt:
-            # Kept as it was found, rather than lost.
-            self.leads.append(self._confirmed(case, case, finding, origin))
+            self._keep_as_found(case, finding, origin)
             raise
         return self.leads[-1]
 
     def alike(self, finding: Finding, origin: str) -> list[Lead]:
-        wanted = signature(finding)
-        return [
-            each for each in self.leads if (each.signature, each.row["origin"]) == (wanted, origin)
-        ]
+        wanted = signature(finding), finding.known, origin
+        return [e for e in self.leads if (e.signature, e.finding.known, e.row["origin"]) == wanted]
 
     def lead_for(self, case: Case, finding: Finding, origin: str) -> Lead | None:
+        """A lead that names passes must cure the case. Any other goes by what its case needs."""
         features = features_of(case, finding.steps_begun)
-        return next(
-            (lead for lead in self.alike(finding, origin) if lead.trigger <= features), None
+
+        def explains(lead: Lead) -> bool:
+            if finding.known or not lead.finding.passes:
+                return bool(finding.known) or lead.trigger <= features
+            if not set(lead.finding.operators) <= set(finding.operators):
+                return False
+            cured = changed_by(case, [" ".join(["disable", *lead.finding.passes])])
+            return not _shows(self._patient_for(case, finding).outcome(cured), finding)
+
+        return next(filter(explains, self.alike(finding, origin)), None)
+
+    def _patient_for(self, case: Case, finding: Finding) -> Triage:
+        if finding.symptom != "hang" or isinstance(case.model, ModelFile):
+            return self._triage
+        return replace(
+            self._triage, runtimes=replace(self._triage.runtimes, timeout=_SHORT_TIMEOUT)
         )
 
-    def _confirmed(self, smallest: Case, case: Case, finding: Finding, origin: str) -> Lead:
+    def _shrunk(self, case: Case, finding: Finding, seconds: float | None) -> tuple[Case, bool]:
+        """With whether that is as small as it gets."""
+        triage = self._patient_for(case, finding)
+        most = _SHRINK_SECONDS * (3 if finding.symptom == "hang" else 1)
+        limit, started = most if seconds is None else min(most, seconds), time.monotonic()
+        smallest = shrink(case, lambda other: _shows(triage.outcome(other), finding), limit)
+        return smallest, time.monotonic() - started < limit
+
+    def _confirmed(
+        self, smallest: Case, is_smallest: bool | None, case: Case, finding: Finding, origin: str
+    ) -> Lead:
         # If only the first case repeats, the shrinker was misled by an unsteady fault.
         for candidate in dict.fromkeys([smallest, case]):
-            self._runtimes.stop_workers()
-            with attempt(candidate, self._runtimes) as again:
+            self._triage.stop_workers()
+            with self._triage.verdict(candidate) as again:
                 repeats = _shows(again.outcome, finding)
-                if repeats or candidate == case:
-                    seen = again.outcome.finding if repeats and again.outcome.finding else finding
-                    identity = repr((origin, cause(candidate, seen))).encode()
-                    row = self._filer.count(seen, origin, hashlib.sha256(identity).hexdigest()[:8])
-                    if row["bundle"] is None:
-                        clues = explain(again.trip, seen) if repeats else ()
-                        self._filer.bundle(row, again, seen, repeats, clues)
-                    break
-        trigger = frozenset(features_of(candidate, seen.steps_begun, without_defaults=True))
-        return Lead(signature(seen), trigger, row, self._filer.story(candidate, seen, row))
+                if not repeats and candidate != case:
+                    continue
+                if repeats and again.failed and again.outcome.finding:
+                    failed, seen = (
+                        again.failed,
+                        self._diagnosed(again.failed, again.outcome.finding),
+                    )
+                else:
+                    stand_in = Failure(finding.symptom, finding.message)
+                    failed, seen = again.record.with_failures(stand_in), finding
+                row = self._count(failed.case, seen, origin)
+                if row["bundle"] is None:
+                    row["shrunk"] = is_smallest if candidate == smallest else None
+                    is_explained = repeats and not is_stopping()
+                    clues = explain(failed) if is_explained else ()
+                    releases = list(self._releases(failed, seen)) if is_explained else ()
+                    self._findings.bundle(row, failed, seen, repeats, clues, releases)
+                break
+        trigger = frozenset(features_of(failed.case, seen.steps_begun, without_defaults=True))
+        return Lead(seen, trigger, row, self._findings.story(failed.case, seen, row))
 
-    def _shrunk(self, case: Case, finding: Finding, seconds: float | None) -> Case:
-        runtimes, most = self._runtimes, _SHRINK_SECONDS
-        if finding.symptom == "hang" and isinstance(case.model, Recipe):
-            runtimes, most = replace(runtimes, timeout=_SHRINK_TIMEOUT), 3 * most
-        limit = most if seconds is None else min(most, seconds)
-        return shrink(case, lambda other: _shows(run_case(other, runtimes), finding), limit)
+    def _count(self, case: Case, finding: Finding, origin: str) -> Row:
+        identity = repr((origin, cause(case, finding))).encode()
+        return self._findings.count(finding, origin, hashlib.sha256(identity).hexdigest()[:8])
+
+    def _keep_as_found(self, case: Case, finding: Finding, origin: str) -> None:
+        """After Ctrl-C. The row comes first, as there may be no time for its bundle."""
+        row = self._count(case, finding, origin)
+        with self._triage.verdict(case) as again:
+            if row["bundle"] is None and again.failed and _shows(again.outcome, finding):
+                self._findings.bundle(row, again.failed, finding)
+
+    def _diagnosed(self, failed: Record, finding: Finding) -> Finding:
+        if finding.known or is_stopping():
+            return finding
+        regression = self._triage.baseline_lacks(failed, finding)
+        patient = self._patient_for(failed.case, finding).runtimes.timeout
+        failed = replace(failed, runtimes=replace(failed.runtimes, timeout=patient))
+        is_generated = failed.source.is_generated
+        seconds = _GENERATED_EXPERIMENT_SECONDS if is_generated else _MODEL_EXPERIMENT_SECONDS
+        return replace(diagnosed(failed, finding, seconds), regression=regression)
+
+    def _releases(self, failed: Record, finding: Finding) -> Iterator[str]:
+        triage, runtimes = self._triage, self._triage.runtimes
+        if finding.regression:
+            yield f"It is a regression: the baseline, {runtimes.baseline}, does not have it."
+        entry = triage.ledger.get(finding.known) or triage.entry_of_other_releases(failed)
+        if entry and not finding.known:
+            yield f"It has the facts and the cure of the bug {entry.id}: {entry.title}."
+        if entry:
+            yield f"The ledger lists that bug for {entry.release_range}."
 
 
 def _shows(outcome: Outcome, finding: Finding) -> bool:
     seen = outcome.finding
-    return seen is not None and not seen.known and signature(seen) == signature(finding)
+    if seen is None or not seen.fails:
+        return False
+    return seen.known == finding.known and signature(seen) == signature(finding)

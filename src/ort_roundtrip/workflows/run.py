@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from ort_roundtrip.engine.run import run_case
-from ort_roundtrip.engine.trip import Runtimes
+from ort_roundtrip.engine.record import Runtimes
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.out_folder import require_folder
 from ort_roundtrip.report.publish import publish_run
 from ort_roundtrip.report.report import Report
+from ort_roundtrip.report.wording import headline
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import Settings
-from ort_roundtrip.triage.ledger import open_ledger
+from ort_roundtrip.triage.ledger import Ledger, open_ledger
+from ort_roundtrip.triage.triage import Triage
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.outcome import Outcome
-from ort_roundtrip.workflows.findings import Filer, Origin, origin_of
+from ort_roundtrip.values.outcome import Finding, Outcome
+from ort_roundtrip.workflows.findings import Findings, Origin, origin_of
 from ort_roundtrip.workflows.investigation import Investigator, Lead
 
 
@@ -27,18 +28,19 @@ class Checked(NamedTuple):
 
 
 class Run:
-    def __init__(self, settings: Settings, runtimes: Runtimes) -> None:
-        self.settings, self.runtimes = settings, runtimes
-        baseline = None if runtimes.baseline is runtimes.runtime else runtimes.baseline.to_json()
+    def __init__(self, settings: Settings, runtimes: Runtimes, ledger: Ledger) -> None:
+        self.settings, self.runtimes, self.ledger = settings, runtimes, ledger
+        self.triage = Triage(runtimes, ledger, settings.strict or runtimes.runtime.is_local_build)
+        baseline = runtimes.baseline.to_json() if runtimes.are_two else None
         self.report = Report(
             settings.seed, runtimes.runtime.to_json(), baseline, runtimes.runtime.system
         )
-        self.filer = Filer(settings, self.report)
-        self.investigator = Investigator(runtimes, self.filer)
+        self.findings = Findings(settings, self.report, ledger)
+        self.investigator = Investigator(self.triage, self.findings)
 
     def header(self) -> list[str]:
         lines = [f"runtime: {self.runtimes.runtime}, seed {self.settings.seed}"]
-        if self.runtimes.baseline is not self.runtimes.runtime:
+        if self.runtimes.are_two:
             lines.append(f"baseline: {self.runtimes.baseline}")
         return lines
 
@@ -46,10 +48,10 @@ class Run:
         """Run and count a case. A new finding is shrunk, confirmed and bundled."""
         origin = origin or origin_of(case)
         started = time.monotonic()
-        outcome = run_case(case, self.runtimes)
+        outcome = self.triage.outcome(case)
         self.count(case, outcome, origin)
         lead = None
-        if outcome.finding and not outcome.finding.known:
+        if outcome.finding and outcome.finding.fails:
             lead = self.investigator.investigate(case, outcome.finding, origin)
         if origin == "generated":
             self.report.search_seconds += time.monotonic() - started
@@ -65,8 +67,30 @@ class Run:
             # A step that never began has not been tested.
             begun = outcome.finding.steps_begun if outcome.finding else None
             report.coverage.add(features_of(case, begun))
-        if outcome.finding and (entry := self.runtimes.ledger.get(outcome.finding.known)):
-            self.filer.count(outcome.finding, origin, entry.id)["title"] = entry.title
+        report.unjudged.update(outcome.unjudged)
+        for finding in (outcome.finding, *outcome.also):
+            # The investigator counts the one that fails the case.
+            if finding and finding.known and not (finding is outcome.finding and finding.fails):
+                self.findings.count(finding, origin, finding.known)
+        if outcome.baseline_finding:
+            self._note_baseline_fault(outcome.baseline_finding, outcome, origin)
+
+    def _note_baseline_fault(self, theirs: Finding, outcome: Outcome, origin: Origin) -> None:
+        self.report.unjudged[
+            "the baseline runtime failed, so the runtime was its own baseline"
+        ] += 1
+        if theirs.known:
+            entry = self.ledger.get(theirs.known)
+            if entry and outcome.status == "passed" and not entry.is_unsteady:
+                self.report.note_fixed(entry.id)
+        if origin == "model" or not theirs.known:
+            cause = theirs.known or theirs.symptom
+            detail = f": {headline(theirs.message)}" if origin == "model" else ""
+            fares = "passes" if outcome.status == "passed" else "had to run"
+            self.report.warn(
+                f"the baseline, {self.runtimes.baseline}, fails on an untouched model that the "
+                f"runtime under test {fares} by itself ({cause}{detail})"
+            )
 
     def publish(self) -> None:
         publish_run(self.report, self.settings.out)
@@ -80,8 +104,8 @@ def open_run(settings: Settings) -> Iterator[Run]:
         runtime = baseline = stack.enter_context(open_runtime(settings.runtime, settings.provider))
         if settings.baseline:
             baseline = stack.enter_context(open_runtime(settings.baseline, settings.provider))
-        runtimes = Runtimes(runtime, baseline, ledger.on(runtime.system), settings.timeout)
-        run = Run(settings, runtimes)
+        runtimes = Runtimes(runtime, baseline, settings.timeout)
+        run = Run(settings, runtimes, ledger.on(runtime.system))
         try:
             yield run
         except KeyboardInterrupt:

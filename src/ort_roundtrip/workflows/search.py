@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.runtime.releases import missing_features
 from ort_roundtrip.search.backend import Guide
@@ -47,11 +46,11 @@ class _Search:
         if self._rng.random() < min(max(risks, default=0), _MOST_SKIPPED):
             return
         if run.report.cases.total() % _CASES_PER_WORKER == _CASES_PER_WORKER - 1:
-            run.runtimes.stop_workers()
-        outcome = run_case(case, run.runtimes)
+            run.triage.stop_workers()
+        outcome = run.triage.outcome(case)
         run.count(case, outcome, "generated")
         self._tried.update({lead.trigger for lead in looming})
-        if outcome.finding and not outcome.finding.known:
+        if outcome.finding and outcome.finding.fails:
             seen = signature(outcome.finding)
             self._failed.update({lead.trigger for lead in looming if lead.signature == seen})
             self._backlog.add(case, outcome.finding)

@@ -2,16 +2,16 @@
 
 import hashlib
 import math
+from dataclasses import replace
 from statistics import median
 
 from ort_roundtrip.costs.race import Result, Terms
 from ort_roundtrip.costs.timed import Against, last_change, timing_check
-from ort_roundtrip.engine.run import Attempt
-from ort_roundtrip.engine.trip import Trip
+from ort_roundtrip.engine.record import Failure, Record, StepRecord
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.report.wording import timing_text
-from ort_roundtrip.triage.causes import signature
-from ort_roundtrip.values.outcome import Finding, Outcome
+from ort_roundtrip.triage.verdict import finding_of
+from ort_roundtrip.values.outcome import Finding
 from ort_roundtrip.workflows.findings import origin_of
 from ort_roundtrip.workflows.investigation import Lead
 from ort_roundtrip.workflows.run import Run
@@ -37,9 +37,14 @@ def timing_row(name: str, against: Against, metric: str, result: Result) -> Row:
     }
 
 
-def slowdown(row: Row, trip: Trip) -> Finding:
+def slowdown(row: Row, record: Record) -> tuple[Finding, Record]:
+    """The finding, and the record at it."""
+    check = timing_check(record, row["against"], row["metric"], row["margin"])
+    failure = Failure("slower", timing_text(row), check)
+    failed = record.then(StepRecord("timing", record.stage, failures=(failure,)))
     facts = (f"against={row['against']}", f"metric={row['metric']}")
-    return Finding("timing", "slower", timing_text(row), len(trip.case.steps), facts)
+    regression = row["against"] == "runtime"
+    return replace(finding_of(failed), facts=facts, regression=regression), failed
 
 
 def what_was_timed(finding: Finding) -> tuple[Against, str]:
@@ -48,22 +53,21 @@ def what_was_timed(finding: Finding) -> tuple[Against, str]:
     return "step" if facts["against"] == "step" else "runtime", facts["metric"]
 
 
-def record(run: Run, trip: Trip, row: Row) -> Lead | None:
+def report_timing(run: Run, record: Record, row: Row) -> Lead | None:
     """Report one comparison. If it fails the run, return the finding."""
     run.report.timings.append(row)
     if row["verdict"] != "slower":
         return None
-    finding, origin = slowdown(row, trip), origin_of(trip.case)
+    (finding, failed), origin = slowdown(row, record), origin_of(record.case)
     # On a real model, fixed shapes or mapped weights can honestly be slower.
     if row["against"] == "step" and origin == "model":
         run.report.warn(finding.message)
         return None
-    culprit = last_change(trip.case) if row["against"] == "step" else None
-    model = trip.case.model if origin == "model" else None
+    culprit = last_change(record.case) if row["against"] == "step" else None
+    model = record.case.model if origin == "model" else None
     identity = repr((finding.facts, culprit and culprit.tag, model)).encode()
-    filed = run.filer.count(finding, origin, hashlib.sha256(identity).hexdigest()[:8])
+    filed = run.findings.count(finding, origin, hashlib.sha256(identity).hexdigest()[:8])
     if filed["bundle"] is None:
-        check = timing_check(trip, row["against"], row["metric"], row["margin"])
-        run.filer.bundle(filed, Attempt(Outcome(finding), trip, check), finding)
-    story = run.filer.story(trip.case, finding, filed)
-    return Lead(signature(finding), frozenset(), filed, story)
+        run.findings.bundle(filed, failed, finding)
+    story = run.findings.story(record.case, finding, filed)
+    return Lead(finding, frozenset(), filed, story)

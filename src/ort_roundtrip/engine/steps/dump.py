@@ -2,9 +2,9 @@
 
 import textwrap
 
+from ort_roundtrip.engine.recorder import Recorder
 from ort_roundtrip.engine.sessions import CLOSE, session_script
-from ort_roundtrip.engine.steps.save import audit_saved, prepare_folder
-from ort_roundtrip.engine.trip import Stage, Trip
+from ort_roundtrip.engine.steps.save import prepare_folder
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.runtime.providers import PROVIDERS
 from ort_roundtrip.values.steps import Dump
@@ -22,23 +22,22 @@ if not os.path.isfile({name!r}):
 os.replace({name!r}, {path})"""
 
 
-def dump(trip: Trip, step: Dump) -> Stage:
-    provider, path = trip.runtimes.runtime.provider, trip.new_path()
+def dump(recorder: Recorder, step: Dump) -> None:
+    record = recorder.record
+    provider, path = recorder.runtime.provider, recorder.new_path()
     if provider.dump_variable is None:
         able = " or ".join(short for short, other in PROVIDERS.items() if other.dump_variable)
         raise Unsupported(f"{provider.name} dumps no model; that needs --ort-provider={able}")
     # The provider names the file after the graph.
-    name = f"{trip.stage.model.graph.name}.onnx"
+    name = f"{recorder.read.model.graph.name}.onnx"
     if "/" in name or "\\" in name:
         raise Unsupported("the graph's name would put the dump in another folder")
-    opening = textwrap.indent("\n".join(session_script(trip, trip.stage)), "    ")
-    trip.run(
-        *prepare_folder(trip, None, keeps_references=True),
+    opening = textwrap.indent("\n".join(session_script(record, recorder.read)), "    ")
+    recorder.run(
+        *prepare_folder(recorder, None, keeps_references=True),
         _DUMP.format(
-            path=trip.spell(path), variable=provider.dump_variable, opening=opening, name=name
+            path=record.spell(path), variable=provider.dump_variable, opening=opening, name=name
         ),
         CLOSE,
     )
-    stage = trip.scripted(path, graph_changed=True)
-    audit_saved(trip, stage, None, keeps_references=True)
-    return stage
+    recorder.scripted(path, graph_changed=True)

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable
 
-from ort_roundtrip.engine.trip import Routes, Stage, Trip
+from ort_roundtrip.engine.recorder import Recorder
+from ort_roundtrip.engine.routes import Routes
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.values.steps import Move
@@ -36,25 +37,25 @@ def _hard_links(is_model: bool) -> list[str]:
     return ["shutil.copyfile(old, blob)", "os.link(blob, new)"]
 
 
-def move(trip: Trip, step: Move) -> Stage:
-    before = trip.stage
-    path = trip.new_path(f"{step.folder}/model{'.onnx' if before.is_onnx else '.ort'}")
-    lines = ["import shutil", f"model = {trip.spell(before.path)}"]
-    lines.append(f"os.makedirs({trip.spell(trip.new_path('blobs'))})")
+def move(recorder: Recorder, step: Move) -> None:
+    before, spell = recorder.read, recorder.record.spell
+    path = recorder.new_path(f"{step.folder}/model{'.onnx' if before.is_onnx else '.ort'}")
+    lines = ["import shutil", f"model = {spell(before.path)}"]
+    lines.append(f"os.makedirs({spell(recorder.new_path('blobs'))})")
     for number, name in enumerate([None, *before.data_files]):
         old = f"os.path.join(os.path.dirname(model), {name!r})" if name else "model"
-        new, blob = path.parent / (name or path.name), trip.new_path(f"blobs/{number}")
+        new, blob = path.parent / (name or path.name), recorder.new_path(f"blobs/{number}")
         lines += [
-            f"old, new, blob = {old}, {trip.spell(new)}, {trip.spell(blob)}",
+            f"old, new, blob = {old}, {spell(new)}, {spell(blob)}",
             "os.makedirs(os.path.dirname(new), exist_ok=True)",
             *FOLDER_LAYOUTS[step.layout](name is None),
         ]
     try:
-        trip.run(*lines)
+        recorder.run(*lines)
     except WorkerFault as fault:
         # ORT has no part in this. Windows, for one, lets few users make links.
         raise Unsupported(f"cannot make the {step.layout} layout here: {fault}") from None
     if not os.path.lexists(path):
         # Wine says that it has made a symbolic link, and makes none.
         raise Unsupported(f"cannot make the {step.layout} layout here: no link appears")
-    return trip.scripted(path)
+    recorder.scripted(path)

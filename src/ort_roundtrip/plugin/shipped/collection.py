@@ -51,7 +51,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         offer("timed_model", [*_timed(session).items(), *own])
     if "pinned_case" in wanted:
         paths = sorted((suite_root() / "fixtures" / "cases").glob("*.json"))
-        paths += [entry.pinned_case for entry in session.run.runtimes.ledger.entries]
+        paths += [entry.pinned_case for entry in session.run.ledger.entries]
         offer("pinned_case", [*{path.stem: path for path in paths if path.is_file()}.items()])
     if "search" in wanted:
         streams = range(getattr(metafunc.config, "workerinput", {}).get("workercount", 1))

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from ort_roundtrip.engine.run import attempt
+from ort_roundtrip.engine.record import Record
+from ort_roundtrip.engine.recorder import ask
 from ort_roundtrip.engine.sessions import session_script
-from ort_roundtrip.engine.trip import Trip
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.fixtures import Roundtrip, Route
 from ort_roundtrip.runtime.providers import provider_named
@@ -18,13 +18,9 @@ from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.steps import Reload
 
 _LOGGED = """\
-ort.set_default_logger_severity(1)
-try:
-    exec(opening)
-    for feed in feeds:
-        run(session, feed)
-finally:
-    ort.set_default_logger_severity(4)
+exec(opening)
+for feed in feeds:
+    run(session, feed)
 """
 
 
@@ -47,15 +43,15 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 @contextmanager
-def _finished(config: pytest.Config, route: Route) -> Iterator[Trip]:
+def _finished(config: pytest.Config, route: Route) -> Iterator[Record]:
     """The round trip of a route that matches its baseline, while its files still exist."""
     outcome = route.assert_matches_baseline()
     if outcome.finding:
         pytest.xfail(f"known bug {outcome.finding.known}")
     if outcome.unsupported:
         pytest.skip(f"unsupported: {outcome.unsupported}")
-    with attempt(route._complete_case(), activate(config).run.runtimes) as attempted:
-        yield attempted.trip
+    with activate(config).run.triage.verdict(route._complete_case()) as verdict:
+        yield verdict.record
 
 
 @dataclass(frozen=True)
@@ -74,9 +70,9 @@ def saved_weights(
     """Assert that a route matches its baseline, and say where it left the weights."""
 
     def weights(route: Route) -> SavedWeights:
-        with _finished(pytestconfig, route) as trip:
+        with _finished(pytestconfig, route) as record:
             tensors = sorted(
-                (held.tensor for held in held_tensors(trip.stage.model)), key=byte_size
+                (held.tensor for held in held_tensors(record.stage.model)), key=byte_size
             )
         return SavedWeights(
             inline=[byte_size(tensor) for tensor in tensors if not is_external(tensor)],
@@ -92,13 +88,13 @@ def session_log(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[[
     """Assert that a route matches its baseline, and give ORT's INFO log of its last reload."""
 
     def log(route: Route) -> str:
-        with _finished(pytestconfig, route) as trip:
-            last = trip.case.steps[-1]
+        with _finished(pytestconfig, route) as record:
+            last = record.case.steps[-1]
             assert isinstance(last, Reload)
             opening = session_script(
-                trip, trip.stage, last.load, ["options.log_severity_level = 1"]
+                record, record.stage, last.load, ["options.log_severity_level = 1"]
             )
-            trip.ask(_LOGGED, opening="\n".join(opening))
-            return trip.runtimes.runtime.worker.log()
+            ask(record, _LOGGED, opening="\n".join(opening))
+            return record.runtimes.runtime.worker.log()
 
     return log

@@ -8,7 +8,7 @@ import pytest
 from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.values.models import ModelFile, Recipe
-from ort_roundtrip.workflows.check_steps import sizes_taken
+from ort_roundtrip.workflows.model_case import sizes_taken
 
 # Batch, sequence and cache.
 _TO_RUN: tuple[Sizes, ...] = ((2, 16, 7), (1, 5, 3))
@@ -25,7 +25,7 @@ def sizes_for(pytestconfig: pytest.Config) -> Callable[..., tuple[Sizes, ...]]:
     def choose(model: ModelFile, wanted: tuple[Sizes, ...] = _TO_RUN) -> tuple[Sizes, ...]:
         if model.path not in run.settings.models:
             return wanted
-        return sizes_taken(model, wanted, run.runtimes, run.settings.seed)
+        return sizes_taken(model, run.triage, run.settings.seed, wanted)
 
     return choose
 

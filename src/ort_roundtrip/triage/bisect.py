@@ -9,23 +9,27 @@ from packaging.version import InvalidVersion, Version
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.triage.causes import signature
-from ort_roundtrip.values.outcome import Finding, Outcome
+from ort_roundtrip.triage.verdict import Verdict, shows
+from ort_roundtrip.values.outcome import Finding
 
 # True if the release is bad, False if it is good, None if it cannot tell.
 Probe = Callable[[Version], bool | None]
 
 
-class Verdict(NamedTuple):
+class Reading(NamedTuple):
     is_bad: bool | None
     detail: str = ""
 
     @classmethod
-    def of(cls, outcome: Outcome, sought: Finding) -> "Verdict":
-        if outcome.finding is None:
-            return cls(None, outcome.unsupported) if outcome.unsupported else cls(False)
-        if signature(outcome.finding) == signature(sought):
+    def of(cls, verdict: Verdict, sought: Finding) -> "Reading":
+        finding, unsupported = verdict.outcome.finding, verdict.outcome.unsupported
+        if shows(verdict.record, sought) or (finding and signature(finding) == signature(sought)):
             return cls(True)
-        return cls(None, f"another {outcome.finding.symptom} at {outcome.finding.stage}")
+        if unsupported:
+            return cls(None, unsupported)
+        if finding and not verdict.record.is_complete:
+            return cls(None, f"another {finding.symptom} at {finding.stage}")
+        return cls(False)
 
     def __str__(self) -> str:
         word = {True: "bad", False: "good", None: "cannot tell"}[self.is_bad]
@@ -61,11 +65,11 @@ def release_number(text: str) -> Version:
         raise InputError(f"{text!r} is not a release number such as 1.23.0.") from None
 
 
-def announced(judge: Callable[[Version], Verdict], say: Callable[[str], None]) -> Probe:
+def announced(judge: Callable[[Version], Reading], say: Callable[[str], None]) -> Probe:
     def probe(version: Version) -> bool | None:
-        verdict = judge(version)
-        say(f"{version}: {verdict}")
-        return verdict.is_bad
+        reading = judge(version)
+        say(f"{version}: {reading}")
+        return reading.is_bad
 
     return probe
 

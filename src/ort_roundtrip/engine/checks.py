@@ -1,0 +1,102 @@
+"""What is wrong with the outputs of a record's last step."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from ort_roundtrip.engine.compare import Outputs, Tolerance, arrays, first_difference
+from ort_roundtrip.engine.record import BASELINE, CONTROL, Failure, Record
+from ort_roundtrip.engine.source import Sizes
+from ort_roundtrip.engine.tolerance import own_tolerance, tolerance_of
+from ort_roundtrip.graphs.dtypes import Array
+
+_BASES = {CONTROL: "of onnx.reference", BASELINE: "with the optimizer off"}
+
+
+def output_failures(record: Record) -> Iterator[Failure]:
+    for check in (_not_dense, _not_as_expected, _not_repeated, _not_fixed, _left_to_the_cpu):
+        yield from check(record)
+
+
+def expected_of(record: Record) -> Mapping[Sizes, Outputs]:
+    """What the last step is held to: the reference, the control or the baseline."""
+    if record.last.step:
+        return record.expected
+    if not record.source.is_generated:
+        return {}
+    if record.last.name == BASELINE:
+        return dict(record.steps[0].outputs)
+    # It ran on the first inputs, and may have given only some of the outputs.
+    return {sizes: {**got, **record.reference} for sizes, got in record.last.outputs[:1]}
+
+
+def _not_dense(record: Record) -> Iterator[Failure]:
+    """Of any other object the worker sends only the type's name, and two of those always agree."""
+    for _, outputs in record.last.outputs if record.source.is_generated else ():
+        for name, value in outputs.items():
+            if isinstance(value, str):
+                yield Failure(
+                    "wrong-shape",
+                    f"output {name!r} is declared as a dense tensor, but came as {value}",
+                    f"assert all(type(o[{name!r}]) is np.ndarray for _, o in outputs), 'not dense'",
+                )
+
+
+def _not_as_expected(record: Record) -> Iterator[Failure]:
+    expected = expected_of(record) if record.last.outputs else {}
+    tolerance = partial(tolerance_of, record)
+    for sizes, got in record.last.outputs:
+        if sizes not in expected:
+            continue
+        if found := first_difference(expected[sizes], got, tolerance, record.behaviour.unsteady):
+            shapes = ", ".join(f"{name} {list(a.shape)}" for name, a in record.feeds[sizes].items())
+            basis = _BASES.get(record.last.name)
+            about = f"inputs: {shapes}" + (f"; expected values are those {basis}" if basis else "")
+            check = _check(record, "expected", expected[sizes], tolerance)
+            yield Failure(found.symptom, f"{found.message}\n{about}", check)
+
+
+def _not_repeated(record: Record) -> Iterator[Failure]:
+    if record.last.step or not record.last.outputs:
+        return
+    tolerance = partial(own_tolerance, record, may_round_otherwise=False)
+    for sizes, again in record.last.outputs[len(record.feeds) :]:
+        first = record.expected[sizes]
+        if found := first_difference(first, again, tolerance, record.behaviour.unsteady):
+            yield Failure(
+                found.symptom,
+                "the model is not deterministic, though it has no random operator: "
+                f"on a second run, {found.message}",
+                _check(record, "dict(reversed(outputs))", first, tolerance),
+            )
+
+
+def _check(
+    record: Record, expected: str, like: Outputs, tolerance: Callable[[str, Array], Tolerance]
+) -> str:
+    allowed = {name: tuple(tolerance(name, array)) for name, array in arrays(like)}
+    unsteady = {name: sorted(axes) for name, axes in record.behaviour.unsteady.items()}
+    return f"check_outputs(outputs, {expected}, {allowed!r}, {unsteady!r})"
+
+
+def _not_fixed(record: Record) -> Iterator[Failure]:
+    stage, shapes = record.stage, record.last.answers.get("shapes")
+    for name, axis in stage.fixed_axes if shapes else ():
+        size = record.feeds[stage.sizes or ()][name].shape[axis]
+        if shapes and shapes[name][axis] != size:
+            yield Failure(
+                "wrong-shape",
+                f"input {name!r} was not fixed: axis {axis} should be {size}, "
+                f"and the session has {shapes[name]}",
+                f"assert shapes[{name!r}][{axis}] == {size}, f'not fixed: {{shapes}}'",
+            )
+
+
+def _left_to_the_cpu(record: Record) -> Iterator[Failure]:
+    """Right answers from the CPU provider say nothing about the one under test."""
+    name = record.runtimes.runtime.provider.name
+    if name not in record.last.answers.get("ran_on", [name]) and not record.unsupported:
+        yield Failure(
+            "error",
+            f"{name} runs the untouched model, but silently left all of this one to the CPU",
+            f"assert {name!r} in ran_on, f'the nodes ran on {{ran_on}}'",
+        )

@@ -1,0 +1,94 @@
+"""The means by which one step drives the worker, and notes what it did."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ort_roundtrip.engine.compare import Outputs
+from ort_roundtrip.engine.record import Record, StepRecord
+from ort_roundtrip.engine.source import Sizes
+from ort_roundtrip.engine.stage import Stage
+from ort_roundtrip.runtime.passes import fired
+from ort_roundtrip.runtime.runtime import Runtime
+from ort_roundtrip.values.steps import FixShapes, Step
+
+PRELUDE = """\
+import onnxruntime as ort
+
+
+def at(*parts):
+    return os.path.join(root, *parts)
+"""
+
+
+def ask(record: Record, script: str, on: Runtime | None = None, **values: Any) -> Any:
+    """Run lines that a standalone script has no use for."""
+    worker, timeout = (on or record.runtimes.runtime).worker, record.runtimes.timeout_for
+    values.setdefault("root", str(record.root))
+    return worker.call(script, timeout(record.source), **values)
+
+
+class Recorder:
+    def __init__(self, record: Record, name: str, step: Step | None = None) -> None:
+        self.record, self._name, self._step = record, name, step
+        self.runtime = record.runtimes.runtime if step else record.runtimes.baseline
+        self.read = record.dynamic if isinstance(step, FixShapes) else record.stage
+        self.written: Stage | None = None
+        # What scripts know as `root`. A reload has the stage's folder somewhere else.
+        self.root = record.root
+        self.outputs: list[tuple[Sizes, Outputs]] = []
+        self.answers: dict[str, Any] = {}
+        self._lines: list[str] = []
+        self._passes: set[str] = set()
+        self._started = time.monotonic()
+
+    def new_path(self, name: str = "model.onnx") -> Path:
+        """A place for this step's model, in a folder that does not exist yet."""
+        return self.record.root / f"{self.record.steps_begun + 1}-{self._name}" / name
+
+    def ask(self, script: str, **values: Any) -> Any:
+        return ask(self.record, script, self.runtime, root=str(self.root), **values)
+
+    def run(self, *lines: str) -> Any:
+        """Run lines in the worker, and keep them for the standalone script."""
+        self._lines += lines
+        try:
+            return self.ask("\n".join(lines))
+        finally:
+            if self.runtime.worker.is_running:
+                self._passes |= fired(self.runtime.worker.log())
+
+    def run_feeds(self, opening: Sequence[str], points: Sequence[Sizes]) -> None:
+        """Open a session, and run it on each set of inputs in turn."""
+        known = list(self.record.feeds)
+        indices = [known.index(sizes) for sizes in points]
+        line = f"result = outputs = [(i, run(session, feeds[i])) for i in {indices}]"
+        self.outputs += [(known[i], outputs) for i, outputs in self.run(*opening, line)]
+
+    def wrote(self, path: Path, **changes: Any) -> Stage:
+        """The next stage, written by our own code. A script starts from its bytes."""
+        self.written = replace(self.read, path=path, start=path.parent, script=(), **changes)
+        return self.written
+
+    def scripted(self, path: Path, **changes: Any) -> Stage:
+        """The next stage, written by the lines that this step ran."""
+        script, self._lines = (*self.read.script, *self._lines), []
+        self.written = replace(self.read, path=path, script=script, **changes)
+        return self.written
+
+    def finished(self) -> Record:
+        return self.record.then(
+            StepRecord(
+                self._name,
+                self.read,
+                self._step,
+                self.written,
+                tuple(self._lines),
+                frozenset(self._passes),
+                tuple(self.outputs),
+                self.answers,
+                time.monotonic() - self._started,
+            )
+        )

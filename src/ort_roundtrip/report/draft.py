@@ -1,0 +1,80 @@
+"""A bundle's report.md: the draft of a bug report for ORT's tracker."""
+
+from collections.abc import Sequence
+
+import onnx
+
+from ort_roundtrip.engine.record import Record
+from ort_roundtrip.report.wording import case_text, cause_lines, fenced, where
+from ort_roundtrip.storage.tensors import clear_data
+from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.text import plain
+from ort_roundtrip.values.outcome import Finding
+
+_LONGEST_GRAPH = 4000
+_MOST_OPERATORS = 6
+_SYMPTOMS = {
+    "crash": "a crash",
+    "hang": "a hang",
+    "error": "an error",
+    "wrong-value": "wrong values",
+    "wrong-shape": "a wrong shape",
+    "bad-layout": "a damaged file",
+    "slower": "a slowdown",
+}
+
+
+def title_of(failed: Record, finding: Finding) -> str:
+    """The operators, the symptom, and the pass or else the steps."""
+    # A model may call its own operators anything.
+    names = [name for name in finding.operators if name.isidentifier()]
+    operators = ", ".join(names) if 0 < len(names) <= _MOST_OPERATORS else "A valid model"
+    steps = ", ".join(step.tag for step in failed.case.steps[: finding.steps_begun]) or "load"
+    culprit = f"from {', '.join(finding.passes)}" if finding.passes else f"on {steps}"
+    return f"{operators}: {_SYMPTOMS.get(finding.symptom, finding.symptom)} {culprit}"
+
+
+def draft_report(
+    failed: Record, finding: Finding, script: str, repeats: bool, releases: Sequence[str]
+) -> str:
+    runtime = failed.runtimes.runtime
+    environment = runtime.to_json() | runtime.environment
+    if failed.runtimes.are_two:
+        environment["expected outputs from"] = str(failed.runtimes.baseline)
+    repetition = "repeats" if repeats else "did NOT repeat"
+    untried = "No other release was tried: `ort-roundtrip bisect` finds the first with the fault."
+    sections = [
+        f"# {title_of(failed, finding)} (ONNX Runtime {runtime.version})",
+        "## Describe the issue",
+        "Neither a model's answers nor its speed should suffer from the optimizer, from where its "
+        "weights are stored, or from fixed shapes. "
+        f"This one fails at {where(failed.case, finding)}:",
+        fenced(finding.message),
+        *cause_lines(failed, finding),
+        f"The failure {repetition} in a fresh process. The steps:",
+        fenced(case_text(failed.case), "python"),
+        *_graph_section(failed.source.model),
+        "## Releases",
+        " ".join([f"Seen on {runtime.distribution} {runtime.version}.", *(releases or [untried])]),
+        "## To reproduce",
+        "Unpack the attached folder and run `python reproduce.py`.",
+        fenced(script, "python"),
+        "## Environment",
+        fenced("\n".join(f"{name}: {value}" for name, value in environment.items())),
+    ]
+    return plain("\n\n".join(sections) + "\n")
+
+
+def _graph_section(model: onnx.ModelProto) -> list[str]:
+    if len(model.graph.node) > 100:
+        return []
+    bare = onnx.ModelProto()
+    bare.CopyFrom(model)
+    for held in held_tensors(bare):
+        if held.tensor.ByteSize() > 200:
+            clear_data(held.tensor)
+            held.tensor.ClearField("string_data")
+    text = onnx.printer.to_text(bare)
+    if len(text) > _LONGEST_GRAPH:
+        return []
+    return ["The graph, with its larger weights left out:", fenced(text)]

@@ -1,0 +1,100 @@
+"""The round trip that a user's model is taken on: by `check`, `--ort-model` and `bisect`."""
+
+from pathlib import Path
+
+import onnx
+
+from ort_roundtrip.engine.own_model import InputsRefused
+from ort_roundtrip.engine.record import Record, Runtimes, StepRecord
+from ort_roundtrip.engine.source import Sizes
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.graphs.features import features_of
+from ort_roundtrip.shapes.dimensions import fed_inputs, listed
+from ort_roundtrip.shapes.propagate import is_static
+from ort_roundtrip.storage.reader import read_model
+from ort_roundtrip.storage.tensors import byte_size
+from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.triage.triage import Triage
+from ort_roundtrip.values.case import Case, Options
+from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.values.steps import Externalize, FixShapes, OrtSave, Reload, Step
+
+AS_GIVEN = "as given"
+LEG_NAMES = {
+    Externalize.tag: "externalized",
+    FixShapes.tag: "shapes fixed",
+    OrtSave.tag: "saved by ORT",
+}
+# Batch, sequence and cache sizes. Many models name a dimension that takes only some sizes.
+_SIZES_TO_TRY: tuple[tuple[Sizes, ...], ...] = (
+    ((1, 16, 7), (2, 29, 3)),
+    ((1, 16, 7),),
+    ((1, 128, 7),),
+    ((1,),),
+)
+_THRESHOLD_FOR_TINY_MODELS = 128
+
+
+def model_case(given: ModelFile, triage: Triage, seed: int, options: Options) -> Case:
+    model = read_model(Path(given.path))
+    is_dynamic = not all(map(is_static, fed_inputs(model)))
+    sizes = sizes_taken(given, triage, seed) if is_dynamic else _SIZES_TO_TRY[0]
+    return Case(given, _steps(model, sizes, is_dynamic, triage.runtimes), options, seed)
+
+
+def sizes_taken(
+    given: ModelFile, triage: Triage, seed: int, *preferred: tuple[Sizes, ...]
+) -> tuple[Sizes, ...]:
+    """The first that the model runs on."""
+    refusals = []
+    for sizes in (*preferred, *_SIZES_TO_TRY):
+        try:
+            triage.outcome(Case(given, (Reload(sizes=sizes),), Options("off"), seed))
+        except InputsRefused as refusal:
+            refusals.append(refusal)
+        else:
+            return sizes
+    raise refusals[len(preferred) + 1]
+
+
+def _steps(
+    model: onnx.ModelProto, sizes: tuple[Sizes, ...], is_dynamic: bool, runtimes: Runtimes
+) -> tuple[Step, ...]:
+    threshold = Externalize.threshold
+    if all(byte_size(held.tensor) < threshold for held in held_tensors(model)):
+        threshold = _THRESHOLD_FOR_TINY_MODELS
+    changes: list[Step] = [Externalize(threshold=threshold, attributes=True)]
+    if is_dynamic:
+        changes.append(FixShapes(sizes=sizes[0]))
+    changes.append(OrtSave(data_file="model.data", min_size=threshold))
+    steps: list[Step] = [Reload(sizes=sizes)]
+    for change in changes:
+        features = features_of(Case(ModelFile(""), (change,)))
+        if features.isdisjoint(runtimes.runtime.provider.limits):
+            steps += [change, Reload(sizes=sizes)]
+    return tuple(steps)
+
+
+def leg_name(case: Case, steps_begun: int) -> str:
+    changes = [step.tag for step in case.steps[:steps_begun] if step.tag in LEG_NAMES]
+    return LEG_NAMES[changes[-1]] if changes else AS_GIVEN
+
+
+def legs(record: Record) -> dict[str, StepRecord]:
+    """For each change to the model, the reload that then gave the baseline's outputs."""
+    steps = (done for done in record.steps if done.step)
+    return {
+        leg_name(record.case, number): done
+        for number, done in enumerate(steps, 1)
+        if done.outputs and not done.failures and not (record.unsupported and done is record.last)
+    }
+
+
+def require_telling(record: Record) -> None:
+    """Outputs that match prove nothing, if a wrong model would give them too."""
+    if not record.behaviour.is_telling:
+        names = listed(output.name for output in record.source.model.graph.output) or "none"
+        raise InputError(
+            f"No output can tell a right model from a wrong one: on these inputs each ({names}) "
+            "is empty, NaN or infinite. Give real inputs with `check --inputs FILE`."
+        )
