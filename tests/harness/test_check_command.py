@@ -75,7 +75,7 @@ def test_the_spread_gives_no_slack_to_a_change_of_storage_but_rtol_does(check, p
     python = plant(scaling("session.has_data_file", 1.0005))
     output = check(QUANTIZED, f"--ort={python}", code=1)
     assert "externalized: FAILED" in output
-    assert "stays with the optimizer off" in output
+    assert "It goes away with the weights inline" in output
     assert "tolerance for y: 0.001" in check(QUANTIZED, f"--ort={python}", "--rtol=1e-3")
 
 
@@ -88,7 +88,8 @@ def test_a_fault_within_a_wide_spread_is_found_with_the_optimizer_off(check, pla
 
 def test_a_random_model_passes_and_is_said_to_be_random(check):
     check(write(NOISY))
-    (warning,) = report()["warnings"]
+    warning, nothing_external = report()["warnings"]
+    assert "no tensor to externalize" in nothing_external
     assert "not deterministic (RandomNormalLike): of noisy," in warning
 
 
