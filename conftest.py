@@ -2,14 +2,16 @@
 
 import pytest
 from hypothesis import settings
+from hypothesis.errors import InvalidArgument
 
-import ort_roundtrip.profiles  # noqa: F401 (registers them, even if Hypothesis loads no plugins)
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.profiles import EXAMPLES
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.strategies import draw_for
 
 pytest_plugins = [
     "ort_roundtrip.plugin",
+    "ort_roundtrip.plugin.shipped.brevity",
     "ort_roundtrip.plugin.shipped.collection",
     "ort_roundtrip.plugin.shipped.elsewhere",
     "ort_roundtrip.plugin.shipped.evidence",
@@ -28,5 +30,9 @@ def pytest_configure(config):
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
     draw_for(provider)
+    try:
+        settings.get_profile(config.getoption("hypothesis_profile") or "gate")
+    except InvalidArgument as error:
+        raise pytest.UsageError(f"{error}. Use one of {', '.join(EXAMPLES)}.") from None
     if not provider.is_cpu and not config.getoption("hypothesis_profile"):
         settings.load_profile("provider")

@@ -120,6 +120,12 @@ def with_values_joined(words: Iterable[str]) -> list[str]:
     return joined
 
 
+def out_named_in(words: Iterable[str], default: str) -> str:
+    """The last --ort-out, for what must be done before the words are parsed."""
+    given = (word.partition("=") for word in with_values_joined(words))
+    return [default, *(value for flag, _, value in given if flag == "--ort-out")][-1]
+
+
 def any_given(parsed: Namespace) -> bool:
     return any(getattr(parsed, name[2:].replace("-", "_"), None) is not None for name in OPTIONS)
 

@@ -1,5 +1,7 @@
 """A search goes on past what it finds."""
 
+from xml.etree import ElementTree
+
 import pytest
 
 from ort_roundtrip.settings import Settings
@@ -44,10 +46,12 @@ def test_frequent_fault_does_not_mask_a_rare_one(plant, tmp_path):
 
 def test_option_replaces_the_gate_with_a_search_and_prints_its_seed(plant, shell):
     python = plant("def on_load(session): raise RuntimeError('planted in every session')")
-    ran = shell.command("run", f"--ort={python}", "--ort-explore=1")
+    ran = shell.command("run", f"--ort={python}", "--ort-explore=1", "--junitxml=junit.xml")
     assert ran.code == 1, ran.output
     assert "= 1 failed" in ran.last_line
     assert "passed" not in ran.last_line
     assert f"seed {ran.report['seed']}" in ran.output
     assert ran.report["search_seconds"] >= 1
     assert any("planted in every session" in row["message"] for row in ran.new_findings)
+    failures = ElementTree.parse(shell.folder / "junit.xml").findall(".//failure")
+    assert len(failures) == len(ran.new_findings)

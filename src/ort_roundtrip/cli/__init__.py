@@ -17,7 +17,7 @@ from typing import NoReturn
 from ort_roundtrip import stopping
 from ort_roundtrip.errors import usage_message
 from ort_roundtrip.out_folder import withdraw_report
-from ort_roundtrip.settings import DEFAULT_OUT, with_values_joined
+from ort_roundtrip.settings import DEFAULT_OUT, out_named_in
 from ort_roundtrip.text import plain
 
 _COMMANDS = {
@@ -94,8 +94,5 @@ def _withdraw_last_report(name: str, words: list[str]) -> None:
     """Before the slow imports and the parsing, either of which may be as far as a run gets."""
     if name in _WITHOUT_REPORT or not _ONLY_LOOK.isdisjoint(words):
         return
-    given = [word.partition("=") for word in with_values_joined(words)]
-    default = Path(DEFAULT_OUT, "" if name == "run" else name)
-    *_, out = default, *(value for flag, _, value in given if flag == "--ort-out")
-    if out:
+    if out := out_named_in(words, str(Path(DEFAULT_OUT, "" if name == "run" else name))):
         withdraw_report(Path(out).expanduser(), is_merged=name == "report")

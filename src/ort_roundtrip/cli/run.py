@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.scratch import scratch_folder
-from ort_roundtrip.settings import add_options, with_values_joined
+from ort_roundtrip.settings import DEFAULT_OUT, add_options, out_named_in, with_values_joined
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -23,12 +22,11 @@ def main(arguments: Sequence[str]) -> int:
         add_options(parser.add_argument)
         parser.print_help()
         return 0
-    # This, and the explicit paths below, keep the working folder's own project out of the run.
-    if sys.path[0] == str(Path.cwd()):
-        del sys.path[0]
     root = suite_root()
+    out = Path(out_named_in(arguments, DEFAULT_OUT)).expanduser().absolute()
+    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(out / ".hypothesis"))
     with scratch_folder("run") as scratch:
-        os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(scratch / "hypothesis"))
+        # The explicit paths keep the working folder's own project out of the run.
         return pytest.main(
             [
                 str(root / "tests" / "external"),

@@ -2,7 +2,13 @@
 
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+import onnx
+
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.plugin.examples import Examples
+from ort_roundtrip.plugin.protos import as_file
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import ModelFile, Recipe
 from ort_roundtrip.values.outcome import Outcome
@@ -17,7 +23,7 @@ from ort_roundtrip.values.steps import (
     Step,
 )
 from ort_roundtrip.workflows.findings import Origin
-from ort_roundtrip.workflows.run import Checked, Run
+from ort_roundtrip.workflows.run import Run
 
 
 class RoundtripFailed(AssertionError):
@@ -25,29 +31,37 @@ class RoundtripFailed(AssertionError):
 
 
 class Roundtrip:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._failed: dict[Case, Checked] = {}
+    def __init__(self, run: Run, scratch: Path) -> None:
+        self._run, self._scratch = run, scratch
+        self._begin_test()
 
     def __call__(
         self,
-        model: Recipe | ModelFile | Case | str | os.PathLike[str],
+        model: Recipe | ModelFile | Case | onnx.ModelProto | str | os.PathLike[str],
         options: Options | None = None,
     ) -> "Route":
         """A round trip with no steps yet, or with those of a whole case."""
         if isinstance(model, str | os.PathLike):
             model = ModelFile(os.fspath(model))
+        elif isinstance(model, onnx.ModelProto):
+            model = as_file(model, self._scratch)
+        elif not isinstance(model, Recipe | ModelFile | Case):
+            raise InputError(
+                "roundtrip() takes a Recipe, a path, a ModelProto, a ModelFile or a Case, "
+                f"not {type(model).__name__}."
+            )
         case = model if isinstance(model, Case) else Case(model, seed=self._run.settings.seed)
         return Route(self, replace(case, options=options or case.options))
 
     def __repr__(self) -> str:
         return "roundtrip"
 
+    def _begin_test(self) -> None:
+        self._examples = Examples(self._run)
+
     def _check(self, case: Case, origin: Origin | None = None) -> Outcome:
-        # Hypothesis runs a failing example again, and calls it flaky if it then passes.
-        checked = self._failed.get(case) or self._run.check(case, origin)
+        checked = self._examples.check(case, origin)
         if checked.lead:
-            self._failed[case] = checked
             raise RoundtripFailed(checked.lead.text)
         return checked.outcome
 

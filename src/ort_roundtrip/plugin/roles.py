@@ -4,12 +4,15 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
+from _pytest.junitxml import xml_key
 
 from ort_roundtrip.plugin import XDIST_KEY
+from ort_roundtrip.plugin.junit import count_findings
 from ort_roundtrip.plugin.progress import SearchProgress
 from ort_roundtrip.plugin.relay import END, Message, Receiver, Sender
 from ort_roundtrip.report.terminal import summary_lines
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 # How long workers get, after Ctrl-C, to bundle what they have found.
 _PARTING_SECONDS = 30
+_IN_RED = ("NEW", "REGRESSION", "FAILED")
 
 
 class Reporter:
@@ -81,14 +85,19 @@ class Reporter:
         # A subclass of it is how pytest or xdist stops itself, as after -x.
         self._is_interrupted = excinfo.type is KeyboardInterrupt
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         with self._showing:
             self._progress.close()
         try:
             self._recall_workers()
         finally:
             self._publish(session)
+        yield
+        # By now pytest has written it.
+        if (junit := self._config.stash.get(xml_key, None)) and self._has_round_trips():
+            run = self._session.run
+            count_findings(Path(junit.logfile), run.report, run.settings.out)
 
     def _recall_workers(self) -> None:
         """Before xdist cuts them off. One on another machine has not heard of a Ctrl-C."""
@@ -128,7 +137,7 @@ class Reporter:
             run = self._session.run
             terminalreporter.section(str(run.runtimes.runtime))
             for line in summary_lines(run.report, run.settings.out):
-                terminalreporter.write_line(line, red=line.startswith(("NEW", "FAILED")))
+                terminalreporter.write_line(line, red=line.startswith(_IN_RED))
 
 
 class Forwarder:

@@ -2,6 +2,7 @@
 
 import secrets
 import zlib
+from collections import Counter
 from collections.abc import Generator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,14 +16,19 @@ import pytest
 from ort_roundtrip.costs.race import Result
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.plugin import XDIST_KEY, mishaps
+from ort_roundtrip.plugin.examples import allow_for_a_worker, seeded
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
+from ort_roundtrip.plugin.junit import FINDING
 from ort_roundtrip.plugin.roles import Forwarder, Reporter
+from ort_roundtrip.report.terminal import fails
 from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.stopping import stoppable
 from ort_roundtrip.text import plain
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.workflows.run import Run, open_run
+
+_MET = pytest.StashKey[Counter[str]]()
 
 
 class Session:
@@ -63,7 +69,7 @@ class Session:
 
     @cached_property
     def roundtrip(self) -> Roundtrip:
-        return Roundtrip(self.run)
+        return Roundtrip(self.run, self._resources.enter_context(scratch_folder("models")))
 
     def close(self) -> None:
         self._resources.close()
@@ -85,27 +91,44 @@ class Session:
         if "roundtrip" not in getattr(item, "fixturenames", ()):
             return (yield)
         self.wanted_round_trips = True
-        test: Any = getattr(item, "obj", None)
-        if hypothesis.is_hypothesis_test(test) and not item.config.getoption(
-            "hypothesis_seed", None
-        ):
-            hypothesis.seed(self.seed_for(item))(getattr(test, "__func__", test))
+        self.roundtrip._begin_test()
         report = self.run.report
-        cases, reasons = report.cases.copy(), report.unsupported.copy()
-        yield
+        cases, reasons, met = report.cases.copy(), report.unsupported.copy(), self._findings_met()
+        with ExitStack() as stack:
+            stack.callback(lambda: item.stash.setdefault(_MET, self._findings_met() - met))
+            test: Any = getattr(item, "obj", None)
+            if hypothesis.is_hypothesis_test(test):
+                test = getattr(test, "__func__", test)
+                allow_for_a_worker(test, item.config)
+                stack.enter_context(seeded(test, self.seed_for(item), item.config))
+            yield
         if set(report.cases - cases) == {"unsupported"}:
             pytest.skip(f"unsupported: {(report.unsupported - reasons).most_common(1)[0][0]}")
         return None
 
+    def _findings_met(self) -> Counter[str]:
+        """How often each, of those that fail the run."""
+        rows = filter(fails, self.run.report.findings)
+        return Counter({row["cause"]: row["count"] for row in rows})
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         error = call.excinfo.value if call.excinfo else None
-        if isinstance(error, RoundtripFailed | InputError):
-            # The traceback would show only our plumbing, and Hypothesis's note an unshrunk case.
-            failure = pytest.fail.Exception(plain(str(error)), pytrace=False)
+        errors = error.exceptions if isinstance(error, BaseExceptionGroup) else [error]
+        if error and all(isinstance(each, RoundtripFailed | InputError) for each in errors):
+            # The traceback would show only our plumbing.
+            failure = pytest.fail.Exception("\n\n".join(map(_with_notes, errors)), pytrace=False)
             call.excinfo = pytest.ExceptionInfo.from_exception(
                 failure.with_traceback(error.__traceback__)
             )
+            if call.when == "call" and all(isinstance(each, RoundtripFailed) for each in errors):
+                item.user_properties += [(FINDING, cause) for cause in item.stash.get(_MET, ())]
         return (yield)
+
+
+def _with_notes(error: BaseException | None) -> str:
+    """Hypothesis's notes hold the failing example, and how to run it again."""
+    notes = getattr(error, "__notes__", ())
+    return plain("\n".join([str(error), "", *notes]).rstrip())

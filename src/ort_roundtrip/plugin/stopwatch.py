@@ -9,6 +9,7 @@ import pytest
 from ort_roundtrip.costs.rounds import METRICS
 from ort_roundtrip.costs.timed import Against, last_change, race_record
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.plugin.benchmarks import asks_for_benchmarks
 from ort_roundtrip.plugin.fixtures import RoundtripFailed, Route
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.runtime.worker import WorkerFault
@@ -83,7 +84,7 @@ class Stopwatch:
 
     def _show(self, row: Row, seconds: Sequence[float]) -> None:
         """Only for the record: pytest-benchmark turns itself off under xdist."""
-        if not self._request.config.pluginmanager.has_plugin("benchmark"):
+        if not asks_for_benchmarks(self._request.config):
             return
         clock = _Playback(seconds)
         marker = pytest.mark.benchmark(timer=clock.worker_time, group=row["metric"])

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import filterfalse
 from pathlib import Path
 from typing import get_args
 
-from ort_roundtrip.report.report import Report
+from ort_roundtrip.report.report import Report, Row
 from ort_roundtrip.report.wording import counted, headline, nearby, shortened
 from ort_roundtrip.text import plain
 from ort_roundtrip.values.outcome import Status
@@ -23,6 +24,27 @@ def page_line(out: Path) -> str:
     return f"report: {nearby(out / 'report.html')}"
 
 
+def fails(row: Row) -> bool:
+    return bool(row.get("fails", row["known"] is None))
+
+
+def finding_line(row: Row) -> str:
+    label = f"REGRESSION {row['known']}," if row["known"] and row.get("regression") else "NEW"
+    line = f"{label} {row['symptom']} at {row['stage']}: {headline(row['message'])}"
+    return plain(shortened(line, _LONGEST_LINE))
+
+
+def notes_on(row: Row) -> Iterator[str]:
+    """What the experiments showed."""
+    for key in ("passes", "operators"):
+        if row.get(key):
+            yield f"{key}: {', '.join(row[key])}"
+    if row.get("regression"):
+        yield "a regression: the baseline lacks it"
+    if row.get("shrunk") is False:
+        yield "shrinking ran out of time"
+
+
 def _verdict(report: Report, out: Path) -> Iterator[str]:
     counts = ", ".join(f"{report.cases[status]} {status}" for status in get_args(Status))
     yield f"{counted(report.cases.total(), 'round trip')}: {counts}"
@@ -30,20 +52,24 @@ def _verdict(report: Report, out: Path) -> Iterator[str]:
         yield "interrupted: this is what had been found by then"
     elif report.tested_nothing:
         yield "FAILED: no round trip could run, so nothing was tested"
-    for row in report.new_findings[:_MOST_FINDINGS]:
-        line = f"NEW {row['symptom']} at {row['stage']}: {headline(row['message'])}"
-        yield shortened(line, _LONGEST_LINE)
+    failing = list(filter(fails, report.findings))
+    for row in failing[:_MOST_FINDINGS]:
+        yield finding_line(row)
+        if notes := "; ".join(notes_on(row)):
+            yield shortened(f"    {notes}", _LONGEST_LINE)
         if row["bundle"]:
             doubt = "" if row["repeats"] else "; did not repeat in a fresh worker"
             yield f"    {nearby(out / row['bundle'])} ({counted(row['count'], 'case')}{doubt})"
-    if rest := report.new_findings[_MOST_FINDINGS:]:
-        yield f"NEW findings besides these: {len(rest)}"
+    if rest := failing[_MOST_FINDINGS:]:
+        yield f"FAILED by {counted(len(rest), 'more finding')}, which the report has"
 
 
 def _background(report: Report) -> Iterator[str]:
-    known = sorted((row for row in report.findings if row["known"]), key=lambda row: -row["count"])
-    if known:
-        yield f"known bugs met: {_some([row['known'] for row in known])}"
+    others = sorted(filterfalse(fails, report.findings), key=lambda row: -row["count"])
+    if known := [row["known"] for row in others if row["known"]]:
+        yield f"known bugs met: {_some(known)}"
+    if regressions := [row["known"] or row["cause"] for row in others if row.get("regression")]:
+        yield f"regressions, which only --ort-strict fails: {_some(regressions)}"
     if report.fixed_here:
         yield f"fixed here: {_some(sorted(report.fixed_here))}"
     if reasons := report.unsupported.most_common(_MOST_NAMES):

@@ -28,6 +28,8 @@ _TOOLS = ("onnx", "ml_dtypes!=0.7.0")
 _NETWORK_TROUBLE = re.compile(
     r"failed to fetch|error sending request|dns error|network (was|connectivity is) disabled", re.I
 )
+# A log that is named after a runtime is not that runtime.
+_VERSION_OR_PIN = re.compile(r"[\d.]+|[^/\\]*==[^/\\]*")
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,11 @@ def interpreter_for(spec: str | None) -> Interpreter:
         raise InputError(
             f"{spec} is a model, and --ort and --ort-baseline take a runtime. {_FORMS}"
         )
-    if path.is_file() and not os.access(path, os.X_OK):
+    is_file = path.is_file() and not _VERSION_OR_PIN.fullmatch(spec)
+    if is_file and not os.access(path, os.X_OK):
         raise InputError(f"{spec} is not a program. {_FORMS}")
     # Not resolved: a virtual environment's python is a link that must be run by its own name.
-    if path.is_file():
+    if is_file:
         return Interpreter(path.absolute())
     if re.fullmatch(r"python[\d.]*(\.exe)?", spec) and (on_path := shutil.which(spec)):
         return Interpreter(Path(on_path))

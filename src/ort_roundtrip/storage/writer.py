@@ -1,5 +1,6 @@
 """Write a model with external data: by our own streaming writer, or by `onnx.save`."""
 
+import contextlib
 import shutil
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
@@ -140,15 +141,18 @@ def _write_with_onnx(
             clear_data(tensor)
             tensor.raw_data = data
     (target.parent / layout.data_file).parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(
-        model,
-        target,
-        save_as_external_data=True,
-        all_tensors_to_one_file=not layout.file_per_tensor,
-        location=layout.data_file,
-        size_threshold=layout.threshold,
-        convert_attribute=layout.attributes,
-    )
+    target = target.absolute()
+    # onnx.save refuses a location that exists in the working folder, wherever it is to write.
+    with contextlib.chdir(target.parent):
+        onnx.save(
+            model,
+            target,
+            save_as_external_data=True,
+            all_tensors_to_one_file=not layout.file_per_tensor,
+            location=layout.data_file,
+            size_threshold=layout.threshold,
+            convert_attribute=layout.attributes,
+        )
 
 
 def copy_data_files(model: onnx.ModelProto, source_folder: Path, target_folder: Path) -> None:

@@ -51,6 +51,10 @@ class Value:
         shown = ", ".join(f"{name}={value!r}" for name, value in self.non_default().items())
         return f"{type(self).__name__}({shown})"
 
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """Hypothesis would show a failing example with every field, the defaults too."""
+        printer.text(repr(self))
+
 
 def to_json(value: Any) -> Any:
     if isinstance(value, Value):

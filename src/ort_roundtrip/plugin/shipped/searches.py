@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-import hypothesis
 import pytest
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
 from ort_roundtrip.plugin import activate
+from ort_roundtrip.plugin.examples import seeded
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.workflows.search import explore
 
@@ -34,5 +34,13 @@ def run_machine(
     request: pytest.FixtureRequest, roundtrip: Roundtrip
 ) -> Callable[[Callable[[Roundtrip], RuleBasedStateMachine]], None]:
     """Run a state machine, which is given `roundtrip`, under the run's seed."""
-    seeded = hypothesis.seed(activate(request.config).seed_for(request.node))
-    return lambda machine: run_state_machine_as_test(seeded(lambda: machine(roundtrip)))  # type: ignore[arg-type]
+    seed = activate(request.config).seed_for(request.node)
+
+    def run(machine: Callable[[Roundtrip], RuleBasedStateMachine]) -> None:
+        def start() -> RuleBasedStateMachine:
+            return machine(roundtrip)
+
+        with seeded(start, seed, request.config):
+            run_state_machine_as_test(start)  # type: ignore[arg-type]
+
+    return run
