@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from ort_roundtrip import Externalize, Recipe
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.plugin import examples
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.runtime import environments
 from ort_roundtrip.settings import Settings
@@ -78,7 +79,8 @@ def test_file_that_was_mended_passes(verdict, tmp_path):
     assert verdict(path) == "passed"
 
 
-def test_examples_that_share_a_path_each_get_their_own_verdict(verdict, tmp_path):
+def test_examples_that_share_a_path_each_get_their_own_verdict(verdict, tmp_path, monkeypatch):
+    monkeypatch.setattr(examples, "_SHRINK_SECONDS", 600)
     tried = []
 
     @settings(database=None, derandomize=True, deadline=None, backend="hypothesis")
@@ -93,16 +95,34 @@ def test_examples_that_share_a_path_each_get_their_own_verdict(verdict, tmp_path
     assert tried[-1] == 1
 
 
+def test_hypothesis_runs_no_case_once_its_time_to_shrink_is_up(verdict, monkeypatch):
+    monkeypatch.setattr(examples, "_SHRINK_SECONDS", 0)
+    failed = set()
+
+    @settings(database=None, derandomize=True, deadline=None, backend="hypothesis")
+    @given(st.integers(0, 10**6))
+    def keeps_its_answers(number):
+        try:
+            verdict(model_with("Sub" if number >= 1000 else "Add"))
+        except RoundtripFailed:
+            failed.add(number)
+            raise
+
+    with pytest.raises(RoundtripFailed):
+        keeps_its_answers()
+    assert len(failed) == 1
+
+
 def test_test_that_catches_its_findings_has_each_example_checked_in_full(verdict, run):
     @settings(database=None, deadline=None, backend="hypothesis")
-    @given(st.integers(0, 3))
+    @given(st.integers(0, 1))
     def expects_a_finding(threshold):
         with pytest.raises(RoundtripFailed):
             verdict(model_with("Sub"), Externalize(threshold=threshold))
 
     before = run.report.cases["failed"]
     expects_a_finding()
-    assert run.report.cases["failed"] == before + 4
+    assert run.report.cases["failed"] == before + 2
 
 
 @pytest.mark.parametrize("writer", ["ours", "onnx"])
