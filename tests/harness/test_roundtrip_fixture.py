@@ -1,6 +1,9 @@
 """What `roundtrip()` takes, and what may not sway its verdict."""
 
 import sys
+from importlib import import_module
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import onnx
@@ -19,7 +22,7 @@ from ort_roundtrip.workflows.run import open_run
 REFUSES_SUB = """
     def on_load(session):
         if session.has_data_file and session.model.graph.node[0].op_type == "Sub":
-            raise RuntimeError("planted")
+            raise RuntimeError(f"planted in {session.model.graph.name!r}")
 """
 ALL_OUTSIDE = Externalize(threshold=0)
 
@@ -77,6 +80,35 @@ def test_file_that_was_mended_passes(verdict, tmp_path):
         verdict(path)
     onnx.save(model_with("Add"), path)
     assert verdict(path) == "passed"
+
+
+def test_file_that_changed_and_still_fails_gets_its_own_message(verdict, tmp_path):
+    model = model_with("Sub")
+    for model.graph.name in ("first", "second"):
+        onnx.save(model, tmp_path / "m.onnx")
+        with pytest.raises(RoundtripFailed, match=f"planted in '{model.graph.name}'"):
+            verdict(tmp_path / "m.onnx")
+
+
+def test_file_that_changed_is_timed_afresh(run, tmp_path, monkeypatch):
+    stopwatch, raced = import_module("ort_roundtrip.plugin.stopwatch"), []
+
+    def race(record, *_):
+        raced.append(record.source.model.graph.node[0].op_type)
+        return MagicMock()
+
+    monkeypatch.setattr(stopwatch, "race_record", race)
+    monkeypatch.setattr(stopwatch, "timing_row", MagicMock())
+    monkeypatch.setattr(stopwatch, "report_timing", lambda *_: None)
+    monkeypatch.setattr(stopwatch, "asks_for_benchmarks", lambda _: False)
+    request = MagicMock(node=SimpleNamespace(name="test"))
+    watch = stopwatch.Stopwatch(request, SimpleNamespace(run=run, races={}))
+    for operator in ("Add", "Mul"):
+        onnx.save(model_with(operator), tmp_path / "m.onnx")
+        route = Roundtrip(run, tmp_path)(tmp_path / "m.onnx").externalize()
+        watch.assert_no_slower(route, "load")
+        watch.assert_no_slower(route, "run")
+    assert raced == ["Add", "Mul"]
 
 
 def test_examples_that_share_a_path_each_get_their_own_verdict(verdict, tmp_path, monkeypatch):

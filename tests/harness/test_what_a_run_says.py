@@ -18,6 +18,7 @@ def row(cause, **more):
 def report():
     report = Report(1, {})
     report.cases["passed"] = 1
+    report.unjudged["the reference lacks Foo"] = 4
     report.findings = [
         row("a", passes=["GemmTransposeFusion"], operators=["Gemm", "Transpose"], shrunk=False),
         row("b", shrunk=True),
@@ -38,6 +39,7 @@ def test_terminal_says_what_is_known_of_each_finding(report, tmp_path):
         "    a regression: the baseline lacks it",
         "known bugs met: excused, old",
         "regressions, which only --ort-strict fails: excused",
+        "unjudged: the reference lacks Foo (4)",
     ]
 
 

@@ -10,7 +10,6 @@ import pytest
 from hypothesis.control import current_build_context
 from hypothesis.internal.conjecture.data import ConjectureData
 
-from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.triage.causes import signature
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Outcome
@@ -91,7 +90,7 @@ class Examples:
     def _shrinking(self, case: Case, first: Checked) -> Checked:
         """Like the attempts of our own shrinker, these are not counted, and keep to one fault."""
         hypothesis.assume(time.monotonic() < self._shrink_until)
-        outcome = run_case(case, self._run.runtimes)
+        outcome = self._run.triage.outcome(case)
         if _fault_of(outcome) == _fault_of(first.outcome):
             return first
         hypothesis.assume(outcome.status != "failed")

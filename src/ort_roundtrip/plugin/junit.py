@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, parse
 
 from ort_roundtrip.report.report import Report, Row
-from ort_roundtrip.report.terminal import fails, finding_line, notes_on
+from ort_roundtrip.report.terminal import finding_line, notes_on
 from ort_roundtrip.report.wording import replay_command
 from ort_roundtrip.text import plain
 
@@ -17,7 +17,7 @@ _COUNTS = {"tests": "testcase", "failures": "testcase/failure", "skipped": "test
 def count_findings(path: Path, report: Report, out: Path) -> None:
     document = parse(path)
     suite = next(document.iter("testsuite"))
-    failing = {row["cause"]: row for row in report.findings if fails(row)}
+    failing = {row["cause"]: row for row in report.new_findings}
     held = _keep_one_test_for_each(suite, failing)
     for row in report.findings:
         if row["cause"] not in failing:

@@ -20,7 +20,6 @@ from ort_roundtrip.plugin.examples import allow_for_a_worker, seeded
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.plugin.junit import FINDING
 from ort_roundtrip.plugin.roles import Forwarder, Reporter
-from ort_roundtrip.report.terminal import fails
 from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.stopping import stoppable
@@ -46,7 +45,8 @@ class Session:
         for path in self.settings.models:
             if not Path(path).is_file():
                 raise pytest.UsageError(plain(f"--ort-model: there is no file {path}"))
-        self.races: dict[Case, Result] = {}
+        # By the case, and the state of its files.
+        self.races: dict[tuple[Case, object], Result] = {}
         self.wanted_round_trips = False
         self.role = Forwarder(self, config) if is_worker else Reporter(self, config)
         config.pluginmanager.register(self.role)
@@ -108,8 +108,7 @@ class Session:
 
     def _findings_met(self) -> Counter[str]:
         """How often each, of those that fail the run."""
-        rows = filter(fails, self.run.report.findings)
-        return Counter({row["cause"]: row["count"] for row in rows})
+        return Counter({row["cause"]: row["count"] for row in self.run.report.new_findings})
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

@@ -13,6 +13,7 @@ from ort_roundtrip.plugin.benchmarks import asks_for_benchmarks
 from ort_roundtrip.plugin.fixtures import RoundtripFailed, Route
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.storage.stamp import files_state
 from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ class Stopwatch:
         if against == "runtime" and not run.runtimes.are_two:
             pytest.skip("nothing to compare with: the route has no step, and no --ort-baseline")
         # One race gives all the metrics, though each may have a test of its own.
-        if case not in races:
+        key = case, files_state(case.model)
+        if key not in races:
             route.assert_matches_baseline()
         with run.triage.verdict(case) as verdict:
             record, outcome = verdict.record, verdict.outcome
@@ -62,15 +64,15 @@ class Stopwatch:
                 pytest.skip(f"nothing to time: {known or outcome.unsupported}")
             if against == "runtime" and outcome.baseline_finding:
                 pytest.skip("nothing to compare with: the baseline runtime fails on this model")
-            if case not in races:
+            if key not in races:
                 terms = terms_for(run, self._count_comparisons(), _MOST_SECONDS)
                 try:
-                    races[case] = race_record(record, against, terms)
+                    races[key] = race_record(record, against, terms)
                 except WorkerFault as fault:
                     raise RoundtripFailed(f"{fault.symptom} while timing: {fault}") from None
-            row = timing_row(self._name(metric), against, metric, races[case])
+            row = timing_row(self._name(metric), against, metric, races[key])
             lead = report_timing(run, record, row)
-        self._show(row, races[case].metrics[metric].candidate_seconds)
+        self._show(row, races[key].metrics[metric].candidate_seconds)
         if lead:
             raise RoundtripFailed(lead.text)
 

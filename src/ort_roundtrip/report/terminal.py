@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import filterfalse
 from pathlib import Path
 from typing import get_args
 
@@ -22,10 +21,6 @@ def summary_lines(report: Report, out: Path) -> list[str]:
 
 def page_line(out: Path) -> str:
     return f"report: {nearby(out / 'report.html')}"
-
-
-def fails(row: Row) -> bool:
-    return bool(row.get("fails", row["known"] is None))
 
 
 def finding_line(row: Row) -> str:
@@ -52,7 +47,7 @@ def _verdict(report: Report, out: Path) -> Iterator[str]:
         yield "interrupted: this is what had been found by then"
     elif report.tested_nothing:
         yield "FAILED: no round trip could run, so nothing was tested"
-    failing = list(filter(fails, report.findings))
+    failing = report.new_findings
     for row in failing[:_MOST_FINDINGS]:
         yield finding_line(row)
         if notes := "; ".join(notes_on(row)):
@@ -65,16 +60,18 @@ def _verdict(report: Report, out: Path) -> Iterator[str]:
 
 
 def _background(report: Report) -> Iterator[str]:
-    others = sorted(filterfalse(fails, report.findings), key=lambda row: -row["count"])
+    others = [row for row in report.findings if row not in report.new_findings]
+    others.sort(key=lambda row: -row["count"])
     if known := [row["known"] for row in others if row["known"]]:
         yield f"known bugs met: {_some(known)}"
     if regressions := [row["known"] or row["cause"] for row in others if row.get("regression")]:
         yield f"regressions, which only --ort-strict fails: {_some(regressions)}"
     if report.fixed_here:
         yield f"fixed here: {_some(sorted(report.fixed_here))}"
-    if reasons := report.unsupported.most_common(_MOST_NAMES):
-        line = "unsupported: " + "; ".join(f"{why} ({count})" for why, count in reasons)
-        yield shortened(line, _LONGEST_LINE)
+    for label, reasons in (("unsupported", report.unsupported), ("unjudged", report.unjudged)):
+        if reasons:
+            listed = "; ".join(f"{why} ({n})" for why, n in reasons.most_common(_MOST_NAMES))
+            yield shortened(f"{label}: {listed}", _LONGEST_LINE)
     if report.timings:
         verdicts = Counter(row["verdict"] for row in report.timings)
         yield "timings: " + ", ".join(f"{count} {word}" for word, count in verdicts.most_common())

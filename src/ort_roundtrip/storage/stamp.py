@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.storage.references import locations_in
+from ort_roundtrip.values.models import ModelFile
 
 
 class ModelChanged(InputError):
@@ -46,6 +47,14 @@ class Stamp:
             self.require_unchanged()
             raise
         self.require_unchanged()
+
+
+def files_state(model: object) -> object:
+    """Equal for a case's model only while its files are untouched. A generated one has none."""
+    if not isinstance(model, ModelFile):
+        return None
+    inputs = [Path(model.inputs), *sorted(Path(model.inputs).rglob("*"))] if model.inputs else []
+    return *Stamp(Path(model.path))._states.items(), *map(_state_of, inputs)
 
 
 def _state_of(path: Path) -> tuple[int, ...] | None:

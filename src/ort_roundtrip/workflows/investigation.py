@@ -9,6 +9,7 @@ from ort_roundtrip.engine.record import Failure, Record
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.stopping import is_stopping
+from ort_roundtrip.storage.stamp import files_state
 from ort_roundtrip.triage.causes import cause, signature
 from ort_roundtrip.triage.diagnose import diagnosed
 from ort_roundtrip.triage.experiments import changed_by
@@ -35,6 +36,8 @@ class Lead:
     trigger: frozenset[str]
     row: Row
     text: str
+    # Of a user's model. The text holds only for as long as that is unchanged.
+    files: object = None
 
     @property
     def signature(self) -> tuple[str, str]:
@@ -79,7 +82,9 @@ class Investigator:
             cured = changed_by(case, [" ".join(["disable", *lead.finding.passes])])
             return not _shows(self._patient_for(case, finding).outcome(cured), finding)
 
-        return next(filter(explains, self.alike(finding, origin)), None)
+        files = files_state(case.model)
+        current = (lead for lead in self.alike(finding, origin) if lead.files == files)
+        return next(filter(explains, current), None)
 
     def _patient_for(self, case: Case, finding: Finding) -> Triage:
         if finding.symptom != "hang" or isinstance(case.model, ModelFile):
@@ -123,7 +128,8 @@ class Investigator:
                     self._findings.bundle(row, failed, seen, repeats, clues, releases)
                 break
         trigger = frozenset(features_of(failed.case, seen.steps_begun, without_defaults=True))
-        return Lead(seen, trigger, row, self._findings.story(failed.case, seen, row))
+        story = self._findings.story(failed.case, seen, row)
+        return Lead(seen, trigger, row, story, files_state(case.model))
 
     def _count(self, case: Case, finding: Finding, origin: str) -> Row:
         identity = repr((origin, cause(case, finding))).encode()
