@@ -9,7 +9,15 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from ort_roundtrip import Case, ModelFile, Options, Reload
+from ort_roundtrip.engine.record import Runtimes
+from ort_roundtrip.engine.run import run_case
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.runtime.runtime import open_runtime
+from ort_roundtrip.storage.option_paths import require_harmless
+
 SAVE = ("-u", "saved/model.onnx", "--opt_data", "model.data")
+STATS = "session.collect_node_memory_stats_to_file"
 # Logs what each session was made with.
 SPY = """
 def on_load(session):
@@ -137,6 +145,13 @@ def test_a_flag_without_effect_says_so(perf, flags, said):
         (("-u", "source"), "is a folder"),
         (("-u", "source/model.onnx/o.onnx"), "not a folder that you can write to"),
         (("-C", "session.optimized_model_external_initializers_file_name|w"), "-C cannot set"),
+        (("-C", f"{STATS}|weights.bin"), "a file of the model"),
+        (("-C", f"{STATS}|../source/./model.onnx"), "a file of the model"),
+        (("-C", "not.invented|4096,source/weights.bin"), "a file of the model"),
+        (("-i", 'load_config|{"CPU":{"DUMP":"weights.bin"}}'), "a file of the model"),
+        ((*SAVE, "-C", f"{STATS}|model.data"), "a file of the model"),
+        (("source/weights.bin",), "is a model or its data"),
+        ((*SAVE, "saved/model.data"), "is a model or its data"),
         (("-c", 4), "does not support"),
         (("-f", "batch:0"), "not a whole number from 1"),
         (("-f", "batch:2", "-F", "DATA_BATCH:3"), "two sizes"),
@@ -156,6 +171,41 @@ def test_refuses_before_touching_anything(perf, flags, said):
 def test_refuses_the_weights_under_another_name(perf):
     Path("link.bin").hardlink_to("source/weights.bin")
     assert "the source's weights" in perf("-u", "o.onnx", "--opt_data", "link.bin", code=2)
+
+
+@pytest.mark.parametrize("link", [Path.hardlink_to, Path.symlink_to])
+def test_refuses_an_option_that_names_a_link_to_the_weights(perf, link):
+    link(Path("source/stats.csv"), Path("source/weights.bin").absolute())
+    assert "a file of the model" in perf("-C", f"{STATS}|stats.csv", code=2)
+
+
+def test_any_case_is_refused_such_an_option():
+    options = Options(config=((STATS, "weights.bin"),))
+    case = Case(ModelFile("source/model.onnx"), (Reload(),), options)
+    with open_runtime(None) as runtime, pytest.raises(InputError, match="a file of the model"):
+        run_case(case, Runtimes(runtime, runtime)).__enter__()
+
+
+def test_number_is_not_taken_for_a_data_file_of_that_name():
+    require_harmless([("session.disable_prepacking", "1")], [Path("source/1")])
+    with pytest.raises(InputError):
+        require_harmless([(STATS, "1")], [Path("source/1")])
+
+
+def test_result_file_gets_a_line_for_each_run(perf):
+    Path("times.csv").write_text("from yesterday\n")
+    perf("--r", 3, "times.csv", "-s", "-C", f"{STATS}|{Path('stats.csv').absolute()}")
+    first, *runs, gap, least = Path("times.csv").read_text().splitlines()[:6]
+    assert (first, gap) == ("from yesterday", "")
+    names, seconds, _, _, numbers = zip(*(line.split(",") for line in runs), strict=True)
+    assert (set(names), numbers) == ({"source"}, ("0", "1", "2"))
+    assert least == f"Min Latency: {min(seconds, key=float)} s"
+    assert Path("stats.csv").is_file()
+
+
+def test_second_model_is_not_taken_for_a_result_file(perf):
+    Path("other.bin").write_bytes(Path("source/model.onnx").read_bytes())
+    assert "perf takes one model" in perf("other.bin", code=2)
 
 
 def test_refuses_to_put_the_weights_over_another_file(perf):

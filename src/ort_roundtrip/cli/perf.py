@@ -8,8 +8,9 @@ from pathlib import Path
 from ort_roundtrip.cli import perf_flags
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options
+from ort_roundtrip.cli.perf_results import append_results, require_free
 from ort_roundtrip.cli.perf_spelling import respelled
-from ort_roundtrip.costs.figures import Figures, Loop, files_of, take_figures
+from ort_roundtrip.costs.figures import Figures, take_figures
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
@@ -26,12 +27,14 @@ from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.settings import add_options
 from ort_roundtrip.shapes.dimensions import listed
+from ort_roundtrip.storage.option_paths import require_harmless
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.tensors import is_external, prepacked_spans
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.files import write_document
 from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.steps import OrtSave
 from ort_roundtrip.workflows.delivery import deliver, require_safe
 from ort_roundtrip.workflows.model_case import require_telling
 from ort_roundtrip.workflows.run import Run, open_run
@@ -39,6 +42,9 @@ from ort_roundtrip.workflows.run import Run, open_run
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX model; it is only read")
+    parser.add_argument(
+        "results", nargs="?", type=Path, metavar="RESULT_FILE", help="add each run's time to it"
+    )
     perf_flags.add_flags(parser)
     add_model_options(parser)
     add_keep_option(parser)
@@ -53,8 +59,7 @@ def parse_arguments(parser: ArgumentParser, words: list[str], namespace: Namespa
 def main(arguments: Namespace) -> int:
     model, save = read_model(arguments.model), perf_flags.save_of(arguments)
     case, provider = perf_flags.case_of(arguments, model), perf_flags.provider_of(arguments)
-    if save:
-        require_safe(Stage(arguments.model.absolute()), arguments.u, save)
+    _require_safe_places(arguments, case, save)
     settings = replace(settings_of(arguments), provider=provider, seed=case.seed)
     idle = list(perf_flags.idle_flags(arguments, model, provider_named(provider).is_cpu))
     del model
@@ -69,6 +74,17 @@ def main(arguments: Namespace) -> int:
     return 0 if has_passed else 1
 
 
+def _require_safe_places(arguments: Namespace, case: Case, save: OrtSave | None) -> None:
+    source = Stage(arguments.model.absolute())
+    taken = source.files
+    if save:
+        require_safe(source, arguments.u, save)
+        taken += [arguments.u, *([arguments.u.parent / save.data_file] if save.data_file else [])]
+    require_harmless([*case.options.config, *case.options.provider_options], taken)
+    if arguments.results:
+        require_free(arguments.results, taken)
+
+
 def _warn(run: Run, warnings: Iterable[str]) -> None:
     for warning in warnings:
         run.report.warn(warning)
@@ -76,7 +92,6 @@ def _warn(run: Run, warnings: Iterable[str]) -> None:
 
 
 def _verify_and_time(run: Run, case: Case, arguments: Namespace) -> bool:
-    (run.settings.out / "perf.json").unlink(missing_ok=True)
     with run.triage.verdict(case) as verdict:
         outcome, record = verdict.outcome, verdict.record
         if outcome.unsupported:
@@ -95,17 +110,19 @@ def _verify_and_time(run: Run, case: Case, arguments: Namespace) -> bool:
             return False
         if saved := record.stage if arguments.u else None:
             require_telling(record)
-        if not _time(run, record, saved, perf_flags.loop_of(arguments)):
+        if not _time(run, record, saved, arguments):
             return False
         if saved:
             say("")
             _describe(run, record, saved, arguments)
-            written = deliver(saved, arguments.u, spare=files_of(record.untouched))
+            written = deliver(saved, arguments.u, spare=record.untouched.files)
             say(f"saved: {', '.join(map(str, written))}")
     return True
 
 
-def _time(run: Run, record: Record, saved: Stage | None, loop: Loop | None) -> bool:
+def _time(run: Run, record: Record, saved: Stage | None, arguments: Namespace) -> bool:
+    loop = perf_flags.loop_of(arguments)
+
     def figures_of(stage: Stage) -> Figures:
         (feed,), timeout = record.feeds.values(), record.runtimes.timeout_for(record.source)
         return take_figures(
@@ -127,6 +144,8 @@ def _time(run: Run, record: Record, saved: Stage | None, loop: Loop | None) -> b
         return False
     content = {when: figures_json(each) for when, each in figures.items()}
     write_document(run.settings.out / "perf.json", FIGURES_FORMAT, content)
+    if arguments.results:
+        append_results(arguments.results, arguments.model, figures["before"], arguments.s)
     return True
 
 

@@ -111,7 +111,7 @@ def add_flags(parser: ArgumentParser) -> None:
     add("-I", action="store_true", help="generate inputs, with free dimensions of 1 (always on)")
     add("-S", type=int, default=-1, metavar="SEED", help="seed of the inputs")
     add("-n", action="store_true", help="time only the creation of the session")
-    add("-s", action="store_true", help="show the latency percentiles (always on)")
+    add("-s", action="store_true", help="add the latency percentiles to the result file")
     add("-v", action="store_true", help=SUPPRESS)
 
 
@@ -221,6 +221,7 @@ def idle_flags(flags: Namespace, model: onnx.ModelProto, is_cpu: bool) -> Iterat
         reasons["-m duration"] = "with -r"
     if flags.n:
         reasons |= {f"-{flag}": "with -n" for flag in "mrts" if getattr(flags, flag)}
+        reasons |= {"the result file": "with -n"} if flags.results else {}
     names = list(dict.fromkeys(dim.dim_param for dim in free if dim.dim_param))
     for label in dict(flags.f).keys() - set(names):
         reasons[f"-f {label}"] = f"here: the inputs' named free dimensions are {names}"

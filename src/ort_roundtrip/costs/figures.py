@@ -4,7 +4,7 @@ import inspect
 import math
 import time
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
 
 from ort_roundtrip.engine.recorder import PRELUDE
 from ort_roundtrip.engine.sessions import opening_script, options_script
@@ -35,19 +35,21 @@ class Figures:
     creation: float
     peak_memory: int = 0
     first_run: float | None = None
-    # Of the runs after the first, fastest first.
+    # Of the runs after the first, in their order.
     latencies: tuple[float, ...] = ()
+    # The share of all the machine's cores that those runs kept busy.
+    cpu_share: float = 0.0
 
     @property
     def average(self) -> float:
         return sum(self.latencies) / len(self.latencies)
 
     def percentile(self, share: float) -> float:
-        return self.latencies[min(int(len(self.latencies) * share), len(self.latencies) - 1)]
+        return self._ordered[min(int(len(self.latencies) * share), len(self.latencies) - 1)]
 
-
-def files_of(stage: Stage) -> list[Path]:
-    return [stage.path, *(stage.folder / name for name in stage.data_files)]
+    @cached_property
+    def _ordered(self) -> list[float]:
+        return sorted(self.latencies)
 
 
 def take_figures(
@@ -60,12 +62,15 @@ def take_figures(
     try:
         worker.call(f"{PRELUDE}\n{inspect.getsource(meter)}", timeout, feed=feed)
         creating = "\n".join([*opening, "result = time.perf_counter() - started"])
-        size = sum(path.stat().st_size for path in files_of(stage))
+        size = sum(path.stat().st_size for path in stage.files)
         figures = Figures(size, worker.call(creating, timeout, given=str(stage.path)))
         if loop:
+            worker.call("action = runner(session, feed, run)", timeout)
             (first_run,) = _latencies(worker, Loop(times=1), timeout)
-            latencies = tuple(sorted(_latencies(worker, loop, timeout)))
-            figures = replace(figures, first_run=first_run, latencies=latencies)
+            worker.call("cpu_share = cpu_meter()", timeout)
+            latencies = tuple(_latencies(worker, loop, timeout))
+            share = worker.call("result = cpu_share()", timeout)
+            figures = replace(figures, first_run=first_run, latencies=latencies, cpu_share=share)
         return replace(figures, peak_memory=worker.call("result = peak_memory()", timeout))
     finally:
         worker.stop()
@@ -76,7 +81,7 @@ def _latencies(worker: Worker, loop: Loop, timeout: float) -> list[float]:
     end = time.monotonic() + loop.seconds
     while not found or (len(found) < loop.times and time.monotonic() < end):
         found += worker.call(
-            "result = latencies(session, feed, times, seconds)",
+            "result = latencies(action, times, seconds)",
             timeout + _BATCH_SECONDS,
             times=loop.times - len(found),
             seconds=min(end - time.monotonic(), _BATCH_SECONDS),

@@ -33,6 +33,10 @@ _BEYOND_RUNTIME = re.compile(
     r"Unsupported model IR version: \d+, max supported IR version: \d+"
     r"|\S+ is not a registered function/op"
     r"|Current official support for domain \S+ is till opset \d+"
+    r"|MLDataType for: \S+ is not currently registered or supported"
+    # Its Python API returns a type that numpy lacks only alone, and only for numeric inputs.
+    r"|No corresponding Numpy type for Tensor Type. \w+"
+    r"|Creation of OrtValues is currently only supported from non-string numpy arrays"
 )
 
 

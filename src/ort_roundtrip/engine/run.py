@@ -26,7 +26,7 @@ from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.runtime.passes import LOG_PASSES
 from ort_roundtrip.runtime.releases import missing_features, newest_opset
 from ort_roundtrip.runtime.worker import WorkerFault
-from ort_roundtrip.scratch import scratch_folder
+from ort_roundtrip.scratch import as_ort_takes_it, scratch_folder
 from ort_roundtrip.storage.tensors import checksum, read_file
 from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.values.case import Case
@@ -67,6 +67,7 @@ def run_case(
         raise InputError("After a save in the .ort format, a model can only be moved or reloaded.")
     opset = min(newest_opset(runtime.version) for runtime in (runtimes.runtime, runtimes.baseline))
     source = edited(source or source_of(case, opset), case.edits)
+    source = replace(source, path=source.path and as_ort_takes_it(source.path))
     with scratch_folder("case") as folder:
         root = folder.resolve() / "steps"
         path = source.path or root / "source" / "model.onnx"
@@ -196,5 +197,4 @@ def _fingerprints(stage: Stage) -> dict[Path, tuple[int, int] | None]:
         small = stat.st_size <= _LARGEST_TO_HASH
         return stat.st_size, checksum(read_file(path)) if small else stat.st_mtime_ns
 
-    paths = [stage.path, *(stage.folder / name for name in stage.data_files)]
-    return {path: fingerprint(path) for path in paths}
+    return {path: fingerprint(path) for path in stage.files}

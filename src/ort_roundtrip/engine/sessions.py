@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from onnx import helper
 
@@ -12,9 +13,11 @@ from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.runtime.providers import Provider
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.storage.option_paths import require_harmless
 from ort_roundtrip.storage.tensors import is_external, span_of
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.case import Options
+from ort_roundtrip.values.models import ModelFile
 
 # Each step closes what it opens. ORT can crash as it frees a session, which must not be laid to a
 # later step or case, and Windows renames no folder while a session has a file in it open.
@@ -73,12 +76,22 @@ def given_script(
     record: Record, stage: Stage, load: str, options: Options | None = None
 ) -> list[str]:
     """Lines that set `options` and `given`."""
+    options = options or record.case.options
+    require_harmless([*options.config, *options.provider_options], _files_in_play(record, stage))
     return [
-        *options_script(options or record.case.options),
+        *options_script(options),
         *stage.overrides,
         f"model = {record.spell(stage.path)}",
         *LOADS[load](stage),
     ]
+
+
+def _files_in_play(record: Record, stage: Stage) -> Iterator[Path]:
+    yield from (*record.untouched.files, *stage.files)
+    if isinstance(given := record.case.model, ModelFile):
+        # After an edit, even the untouched model is a copy.
+        yield from map(Path, filter(None, (given.path, given.inputs)))
+        yield from (record.source.folder / name for name in record.untouched.data_files)
 
 
 def session_script(

@@ -47,6 +47,10 @@ class Stage:
     def data_files(self) -> list[str]:
         return data_files(self.model)
 
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *(self.folder / name for name in self.data_files)]
+
     @cached_property
     def checksums(self) -> Checksums:
         return checksums(self.model, self.folder)

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from onnx import helper
 
 from ort_roundtrip.engine.checks import expected_of
 from ort_roundtrip.engine.compare import arrays
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.source import Source
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.dtypes import DTYPES, Array
+from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.report.draft import draft_report
 from ort_roundtrip.report.script import expecting_step, standalone_script
 from ort_roundtrip.storage.reader import read_model
@@ -29,7 +30,11 @@ from ort_roundtrip.values.outcome import Finding
 
 BUNDLE_FORMAT = 1
 _SOURCE = "source/model.onnx"
-_RAW_TYPES = {kind.code for kind in DTYPES.values() if not kind.native}
+_RAW_TYPES = {
+    code
+    for code in helper.get_all_tensor_dtypes()
+    if helper.tensor_dtype_to_np_dtype(code).isbuiltin != 1
+}
 
 
 @dataclass(frozen=True)

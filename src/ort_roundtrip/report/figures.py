@@ -20,9 +20,20 @@ def figures_text(figures: Figures) -> Iterator[str]:
         yield f"Average inference time cost: {figures.average * 1000:g} ms"
         yield f"Number of inferences per second: {1 / figures.average:g}"
     yield f"Peak working set size: {figures.peak_memory} bytes"
-    if figures.latencies:
-        for label, share in _PERCENTILES.items():
-            yield f"{label} Latency: {figures.percentile(share):g} s"
+    yield from _percentile_lines(figures)
+
+
+def _percentile_lines(figures: Figures) -> Iterator[str]:
+    for label, share in _PERCENTILES.items() if figures.latencies else ():
+        yield f"{label} Latency: {figures.percentile(share):g} s"
+
+
+def result_lines(name: str, figures: Figures, with_percentiles: bool) -> Iterator[str]:
+    """The original's result file: the name, seconds, peak bytes, CPU percent and run's number."""
+    for number, seconds in enumerate(figures.latencies):
+        yield f"{name},{seconds:g},{figures.peak_memory},{100 * figures.cpu_share:.0f},{number}"
+    if with_percentiles and figures.latencies:
+        yield from ("", *_percentile_lines(figures))
 
 
 def comparison_text(before: Figures, after: Figures) -> Iterator[str]:

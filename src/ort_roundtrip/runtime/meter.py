@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import statistics
 import sys
 import time
@@ -64,13 +65,27 @@ def steady_seconds(action: Callable[[], Any], clock: Callable[[], float], rewarm
     return statistics.median(spans)
 
 
-def latencies(session: Any, feed: Any, times: float, seconds: float) -> list[float]:
+def runner(session: Any, feed: Any, run: Callable[[Any, Any], Any]) -> Callable[[], Any]:
+    """`run` returns any type, but costs microseconds that would show in a small model's time."""
+    types = {output.type for output in session.get_outputs()}
+    if all(re.fullmatch(r"tensor\((float(16)?|double|u?int(8|16|32|64)|bool)\)", t) for t in types):
+        return lambda: session.run(None, feed)
+    return lambda: run(session, feed)
+
+
+def cpu_meter() -> Callable[[], float]:
+    """It gives the share of all cores that this process has used since now."""
+    used, started, cores = time.process_time(), time.perf_counter(), os.cpu_count() or 1
+    return lambda: (time.process_time() - used) / (time.perf_counter() - started) / cores
+
+
+def latencies(action: Callable[[], Any], times: float, seconds: float) -> list[float]:
     """Run at least once, and until either limit is reached."""
     found: list[float] = []
     end = time.perf_counter() + seconds
     while not found or (len(found) < times and time.perf_counter() < end):
         started = time.perf_counter()
-        session.run(None, feed)
+        action()
         found.append(time.perf_counter() - started)
     return found
 

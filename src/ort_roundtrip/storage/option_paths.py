@@ -6,7 +6,7 @@ taken for a path, from every folder that ORT might start at.
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from ort_roundtrip.errors import InputError
@@ -32,7 +32,7 @@ def _identity(path: Path) -> object:
     return found.st_dev, found.st_ino
 
 
-def require_harmless(options: Iterable[tuple[str, str]], files: Collection[Path]) -> None:
+def require_harmless(options: Iterable[tuple[str, str]], files: Iterable[Path]) -> None:
     """`options` are session config entries and provider options. `files` need not exist yet."""
     named = [
         (key, piece)
@@ -43,6 +43,7 @@ def require_harmless(options: Iterable[tuple[str, str]], files: Collection[Path]
     ]
     if not named:
         return
+    files = list(files)
     own = {_identity(file): file for file in files}
     homes = {place.parent for file in files for place in (file.absolute(), file.resolve())}
     # The folder of a worker is one below this, and one option may give the folder for another.

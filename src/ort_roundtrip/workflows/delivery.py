@@ -5,18 +5,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ort_roundtrip.costs.figures import files_of
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.storage.option_paths import is_same_file
 from ort_roundtrip.storage.publish import publish_copy
 from ort_roundtrip.storage.references import used_by_others
 from ort_roundtrip.values.steps import OrtSave
-
-
-def _is_same(one: Path, other: Path) -> bool:
-    if one.exists() and other.exists():
-        return one.samefile(other)
-    return os.path.normcase(os.path.realpath(one)) == os.path.normcase(os.path.realpath(other))
 
 
 def require_safe(source: Stage, target: Path, save: OrtSave) -> None:
@@ -26,18 +20,18 @@ def require_safe(source: Stage, target: Path, save: OrtSave) -> None:
         name = Path(save.data_file)
         written["--opt_data"] = target.parent / name
     for flag, path in written.items():
-        for number, own in enumerate(files_of(source)):
-            if _is_same(path, own):
+        for number, own in enumerate(source.files):
+            if is_same_file(path, own):
                 what = "the source's weights" if number else "the source model"
                 raise InputError(f"{flag} would overwrite {what}, {own}. Choose another name.")
-        _require_place(flag, path)
+        require_place(flag, path)
     if save.data_file:
         if name.anchor or ".." in name.parts:
             raise InputError(
                 f"--opt_data {save.data_file} leads out of the saved model's folder, where ORT "
                 "looks for it. Give a name such as model.data, and choose the folder with -u."
             )
-        if _is_same(target.parent / name.parts[0], target):
+        if is_same_file(target.parent / name.parts[0], target):
             raise InputError("-u and --opt_data name the same file. Give each its own name.")
         if (data := written["--opt_data"]).exists() and used_by_others([data], target):
             raise InputError(
@@ -48,7 +42,7 @@ def require_safe(source: Stage, target: Path, save: OrtSave) -> None:
         _require_room_for_copies(source, target)
 
 
-def _require_place(flag: str, path: Path) -> None:
+def require_place(flag: str, path: Path) -> None:
     if path.is_dir():
         raise InputError(f"{flag}: {path} is a folder. Give the name of a file.")
     nearest = next(folder for folder in path.absolute().parents if folder.exists())
@@ -58,10 +52,10 @@ def _require_place(flag: str, path: Path) -> None:
 
 def _require_room_for_copies(source: Stage, target: Path) -> None:
     """With no data file of its own, the saved model needs the source's beside it."""
-    for own in files_of(source)[1:]:
+    for own in source.files[1:]:
         copy = target.parent / own.relative_to(source.folder)
-        is_taken = copy.exists() and not (_is_same(copy, own) or filecmp.cmp(copy, own, False))
-        if is_taken or _is_same(copy, target):
+        is_taken = copy.exists() and not (is_same_file(copy, own) or filecmp.cmp(copy, own, False))
+        if is_taken or is_same_file(copy, target):
             raise InputError(
                 f"The saved model would look for the source's weights in {copy}, which is "
                 "another file. Give it a data file of its own with --opt_data."
@@ -73,7 +67,7 @@ def deliver(saved: Stage, target: Path, spare: Sequence[Path]) -> list[Path]:
     names = [
         name
         for name in saved.data_files
-        if not any(_is_same(target.parent / name, own) for own in spare)
+        if not any(is_same_file(target.parent / name, own) for own in spare)
     ]
     publish_copy(saved.path, target, names)
     return [target, *(target.parent / name for name in names)]
