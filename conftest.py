@@ -16,6 +16,7 @@ pytest_plugins = [
     "ort_roundtrip.plugin.shipped.elsewhere",
     "ort_roundtrip.plugin.shipped.evidence",
     "ort_roundtrip.plugin.shipped.large",
+    "ort_roundtrip.plugin.shipped.own_models",
     "ort_roundtrip.plugin.shipped.pinned",
     "ort_roundtrip.plugin.shipped.searches",
     "ort_roundtrip.plugin.shipped.sizes",

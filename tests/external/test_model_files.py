@@ -5,9 +5,8 @@ import pytest
 from ort_roundtrip import Externalize, FixShapes, OrtSave, Reload
 
 
-def test_model_runs_as_given(roundtrip, own_model, sizes_for):
-    trip = roundtrip(own_model).reload(Reload(sizes=sizes_for(own_model)[:1]))
-    assert not trip.assert_matches_baseline().unsupported, "this runtime cannot run it at all"
+def test_model_runs_as_given_and_passes_check(assert_passes_check, own_model):
+    assert_passes_check(own_model)
 
 
 @pytest.mark.parametrize("writer", ["ours", "onnx"])

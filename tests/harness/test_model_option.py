@@ -24,4 +24,11 @@ def test_model_that_refuses_the_usual_sizes_gets_those_of_check(run_on):
 
 
 def test_model_that_refuses_them_all_is_sent_to_check(run_on):
-    run_on(77, "runs_as_given").assert_refused("x [2, 16]", "check --dim", code=1)
+    run_on(77, "runs_as_given").assert_refused("x [1, 16]", "check --dim", code=1)
+
+
+def test_model_whose_outputs_tell_nothing_fails_as_it_does_in_check(shell):
+    graph = "g (float[n] x) => (float[n] y) {zero = Sub(x, x) y = Div(zero, zero)}"
+    (shell.folder / "mine.onnxtxt").write_text(f"{HEAD} {graph}")
+    ran = shell.command("run", "--ort-model=mine.onnxtxt", "-k", "passes_check")
+    ran.assert_refused("No output can tell", code=1)
