@@ -10,19 +10,15 @@ from functools import cache
 from pathlib import Path
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.text import is_utf8
 
 _until_exit = ExitStack()
 atexit.register(_until_exit.close)
 
 
-def _is_utf8(path: Path) -> bool:
-    """ORT's and onnx's bindings take no other path."""
-    return not any("\ud800" <= character <= "\udfff" for character in str(path))
-
-
 def scratch_root() -> Path:
     chosen = Path(tempfile.gettempdir())
-    return chosen if _is_utf8(chosen.resolve()) else Path("/tmp")
+    return chosen if is_utf8(chosen.resolve()) else Path("/tmp")
 
 
 @contextmanager
@@ -40,9 +36,9 @@ def scratch_folder(purpose: str) -> Iterator[Path]:
 
 def as_ort_takes_it(file: Path) -> Path:
     """The same file, by way of a link to its folder if the folder's path is not UTF-8."""
-    if not _is_utf8(Path(file.name)):
+    if not is_utf8(file.name):
         raise InputError(f"ORT cannot open {file}, as its name is not UTF-8. Rename the file.")
-    return file if _is_utf8(file) else _link_to(file.absolute().parent) / file.name
+    return file if is_utf8(file) else _link_to(file.absolute().parent) / file.name
 
 
 @cache

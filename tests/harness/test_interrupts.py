@@ -9,6 +9,9 @@ import time
 
 import pytest
 
+from ort_roundtrip import stopping
+from ort_roundtrip.locations import suite_root
+from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.scratch import scratch_folder
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="it sends POSIX signals")
@@ -97,3 +100,50 @@ def test_ctrl_c_while_a_scratch_folder_is_made_or_removed(call, monkeypatch, tmp
 
 def test_cancelled_job_calls_back_a_worker_on_another_machine(stop, loopback_worker):
     stop((*SEARCH, "-d", "--tx", loopback_worker.spec), lambda process: process.terminate())
+
+
+@pytest.fixture
+def own_request(monkeypatch):
+    """The run of pytest that holds these tests must not think that it is being stopped."""
+    monkeypatch.setattr(stopping, "_request", stopping._Request())
+
+
+@pytest.mark.usefixtures("own_request")
+def test_sigterm_ends_a_command_that_ort_keeps_waiting(plant, command, monkeypatch, tmp_path):
+    python = plant("""
+        def on_load(session):
+            os.kill(os.getppid(), 15)
+            time.sleep(600)
+    """)
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    model = suite_root() / "models" / "mlp.onnxtxt"
+    command("check", model, f"--ort={python}", f"--ort-out={tmp_path}", code=143)
+    assert json.loads((tmp_path / "report.json").read_text())["interrupted"]
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.usefixtures("own_request")
+def test_ort_gets_only_a_moment_after_a_signal(monkeypatch):
+    monkeypatch.setattr(stopping, "GRACE_SECONDS", 0.2)
+    with stopping.stoppable(), open_runtime(None) as runtime:
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
+        with pytest.raises(KeyboardInterrupt):
+            runtime.worker.call("import time; time.sleep(600)", 30)
+        assert not runtime.worker.is_running
+
+
+def test_sigterm_stops_pytest_without_the_repr_of_any_argument(shell):
+    (shell.folder / "test_it.py").write_text(
+        "import pathlib, signal\n"
+        "class Model:\n"
+        "    def __repr__(self): return str(pathlib.Path('shown').touch())\n"
+        "def work(model): signal.raise_signal(signal.SIGTERM)\n"
+        "def test_it(roundtrip): work(Model())\n"
+    )
+    ran = shell.pytest()
+    assert (ran.code, ran.report["interrupted"]) == (pytest.ExitCode.INTERRUPTED, True)
+    assert not (shell.folder / "shown").exists()

@@ -8,15 +8,16 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import onnx.parser
 import pytest
 
 from ort_roundtrip import cli
+from ort_roundtrip.runtime.runtime import open_runtime
 
 STORED = Path(__file__).with_name("formats")
 REPORT_FILES = ("report.json", "report.html", "summary.md")
-ONE_TEST = ("-k", "test_threshold_holds_to_the_byte and 1024-1")
 MODEL = """
 <ir_version: 8, opset_import: ["" : 17]>
 add (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }
@@ -87,6 +88,13 @@ def test_output_folder_that_takes_no_file(command, monkeypatch, where, code):
     assert not list(Path("out").iterdir())
 
 
+def test_full_temporary_folder_is_no_fault_of_ort(monkeypatch):
+    with open_runtime(None) as runtime:
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+        with pytest.raises(OSError, match="No space left"):
+            runtime.worker.call("raise RuntimeError('Protobuf serialization failed')", 60)
+
+
 def test_disk_that_fills_up_during_pytest(shell):
     Path("test_it.py").write_text(
         "import errno, pathlib\n"
@@ -139,7 +147,7 @@ def test_escape_codes_in_an_error_do_not_reach_the_terminal(command):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows reports a closed pipe as a bad argument")
-@pytest.mark.parametrize("words", [("audit", "model.onnx"), ("--help",), ("run", *ONE_TEST)])
+@pytest.mark.parametrize("words", [("audit", "model.onnx"), ("--help",), ("run", "-k", "nothing")])
 def test_closed_pipe_ends_quietly(words):
     reader, writer = os.pipe()
     os.close(reader)

@@ -80,22 +80,25 @@ def test_what_cannot_run_here_is_no_finding(command, model, said):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
-def test_folders_whose_names_are_not_utf8(command, monkeypatch, plant, off_by_one):
-    model = with_outputs({"w": np.arange(512, dtype="float32")})
+def test_names_that_are_not_utf8_or_hold_escape_codes(command, monkeypatch, plant, off_by_one):
+    model = with_outputs({"\x1b[2Jw": np.arange(512, dtype="float32")})
+    model.graph.output[0].name = model.graph.node[0].output[0] = "\x1b]0;y\x07"
     Path("plain").mkdir()
     onnx.save(model, "plain/m.onnx", save_as_external_data=True, location="m.data")
     folder = Path("plain").rename(NOT_UTF8).absolute()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     monkeypatch.setenv("TMPDIR", str(folder))
-    out = f"--ort-out={folder}/out"
-    printed = command("check", folder / "m.onnx", "--timing-seconds=0", out)
-    assert "caf\\udce9" in printed
-    command("perf", folder / "m.onnx", "-u", folder / "o.onnx", "-n", out)
-    command("rewrite", folder / "m.onnx", folder / "r.onnx")
-    command("audit", folder / "r.onnx", out)
-    faulty = f"--ort={plant(off_by_one)}"
-    command("check", folder / "m.onnx", faulty, f"--ort-baseline={sys.executable}", out, code=1)
+    given, out = folder / "m.onnx", f"--ort-out={folder}/out"
+    faulty = (f"--ort={plant(off_by_one)}", f"--ort-baseline={sys.executable}")
+    shown = [
+        command("perf", given, "-u", folder / "o.onnx", "-n", out),
+        command("rewrite", given, folder / "r.onnx"),
+        command("audit", folder / "r.onnx", out),
+        command("check", given, *faulty, out, code=1),
+    ]
     (row, *_) = json.loads((folder / "out" / "report.json").read_bytes())["findings"]
-    assert "reproduced" in command(
-        "replay", folder / "out" / row["bundle"], faulty, f"--ort-baseline={sys.executable}", code=1
-    )
+    shown.append(command("replay", folder / "out" / row["bundle"], *faulty, code=1))
+    assert "reproduced" in shown[-1]
+    shown += [path.read_text(encoding="utf-8") for path in folder.rglob("*.md")]
+    assert "caf\\udce9" in shown[0]
+    assert not {"\x1b", "\x07"} & set("".join(shown))

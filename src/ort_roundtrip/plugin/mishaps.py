@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from ort_roundtrip.errors import is_out_of_room, usage_message
 from ort_roundtrip.out_folder import withdraw_report
 from ort_roundtrip.plugin import XDIST_KEY
-from ort_roundtrip.text import plain
+from ort_roundtrip.text import is_utf8, plain
 
 
 def withdraw_last_run(config: pytest.Config, out: Path) -> None:
@@ -20,6 +21,16 @@ def withdraw_last_run(config: pytest.Config, out: Path) -> None:
     if (junit := config.getoption("xmlpath", None)) and Path(junit).expanduser().is_file():
         with suppress(OSError):
             Path(junit).expanduser().unlink()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config: pytest.Config) -> None:
+    given = config.invocation_params
+    for word in filterfalse(is_utf8, map(str, (given.dir, *given.args))):
+        raise pytest.UsageError(
+            f"{plain(word)} is not UTF-8, and pytest-xdist can pass its workers no other text. "
+            "Leave out -n, or rename the folder."
+        )
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,8 +1,10 @@
 """A long-lived process in which ORT runs, so that a crash or a hang is only a finding."""
 
 import contextlib
+import errno
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,11 +18,12 @@ from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.runtime import remote
 from ort_roundtrip.runtime.environments import Interpreter
 from ort_roundtrip.runtime.watchdog import Watchdog
-from ort_roundtrip.scratch import scratch_folder
+from ort_roundtrip.scratch import scratch_folder, scratch_root
 from ort_roundtrip.values.outcome import Symptom
 
 _START_SECONDS = 120
 _LOG_TAIL = 2000
+_LEAST_ROOM = 1 << 16
 # What a process says as it dies comes after the last of these.
 _LOG_LINE = re.compile(r".*\[[VIWE]:onnxruntime.*")
 # A wrapper script or a sitecustomize may print first. The replies begin after this line.
@@ -73,6 +76,9 @@ class Worker:
                 self._channel.forget()
             reply = self._channel.receive()
         if "error" in reply:
+            # ORT words a failed write in many ways, none of which names the disk.
+            if shutil.disk_usage(self._home).free < _LEAST_ROOM:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(scratch_root()))
             if locale := _NO_LOCALE.search(reply["error"]):
                 raise Unsupported(
                     f"this machine lacks the locale {locale[1]}, which StringNormalizer needs; "
