@@ -1,6 +1,6 @@
 """Measure `ort-roundtrip rewrite` beside `cp` and two other rewriters. For Linux.
 
-    python benchmarks/rewrite.py FOLDER [--rounds 5] [--check]
+    python benchmarks/rewrite.py FOLDER [--rounds 5] [--check | --growth]
 
 FOLDER needs 13 GB of room. make_dynamic_shape_fixed takes about 8 GB of memory.
 """
@@ -49,6 +49,14 @@ x, y = (
 graph = helper.make_graph(nodes, "chain", [x], [y], weights)
 model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
 save(model, f"{folder}/model.onnx")
+"""
+_SCATTER = """
+import sys
+import onnx
+
+model = onnx.load(sys.argv[1])
+apart = {"all_tensors_to_one_file": False, "size_threshold": 0}
+onnx.save(model, sys.argv[2], save_as_external_data=True, **apart)
 """
 _ONNX_IR = """
 import sys
@@ -124,11 +132,34 @@ def race(commands: dict[str, list[str]], out: Path, rounds: int) -> None:
         show(tool, made)
 
 
+def growth(scratch: Path, rounds: int) -> None:
+    """With a data file for each tensor: `rewrite` in place, and `audit` with all of them gone."""
+    counts, work, out = (300, 3000), scratch / "work", scratch / "out"
+    for count in counts:
+        model, apart = build(scratch / f"chain-{count}", 16, count), scratch / f"apart-{count}"
+        apart.mkdir()
+        subprocess.run([sys.executable, "-c", _SCATTER, model, apart / model.name], check=True)
+    path = str(work / "model.onnx")
+    for job, *words in (("rewrite", path, path), ("audit", path, f"--ort-out={out}")):
+        runs: dict[int, list[Run]] = {count: [] for count in counts}
+        for count in counts * rounds:
+            shutil.copytree(scratch / f"apart-{count}", work)
+            # The files are renamed, not removed, so that the folder stays as large.
+            for file in list(work.glob("w*")) if job == "audit" else ():
+                file.rename(file.with_suffix(".moved"))
+            run = measure([*COMMAND, job, *words], out)
+            runs[count].append(run._replace(code=run.code - (job == "audit")))
+            shutil.rmtree(work)
+        for count in counts:
+            show(f"{count:,} files, {job}", runs[count])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--check", action="store_true", help="also run `check` on the 3 GB model")
+    parser.add_argument("--growth", action="store_true", help="only time ever more data files")
     arguments = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     print(
@@ -138,6 +169,9 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
         os.environ["TMPDIR"], out = scratch, Path(scratch) / "out"
+        if arguments.growth:
+            growth(Path(scratch), arguments.rounds)
+            return
         graphs = {n: build(Path(scratch) / str(n), 32, 2, n) for n in (10_000, 100_000)}
         commands = {f"{n:,} nodes, rewrite": tools(m, out)["rewrite"] for n, m in graphs.items()}
         race(commands, out, arguments.rounds)
