@@ -1,10 +1,14 @@
-"""The two ways in which work stops without a verdict on ORT."""
+"""The ways in which work stops without a verdict on ORT."""
 
 import errno
 
 
 class InputError(Exception):
     """Bad input or usage. The message names the cause and the remedy; it gets no traceback."""
+
+
+class ModelChanged(Exception):
+    """Another process wrote a model while it was read. No verdict on what was read can stand."""
 
 
 class Unsupported(Exception):
@@ -32,4 +36,4 @@ def usage_message(error: BaseException | None) -> str | None:
     if isinstance(error, OSError) and error.errno in _REMEDIES:
         what = f"use {error.filename2 or error.filename}" if error.filename else "write a file"
         return f"Cannot {what}: {error.strerror}. {_REMEDIES[error.errno]}"
-    return str(error) if isinstance(error, InputError) else None
+    return str(error) if isinstance(error, InputError | ModelChanged) else None

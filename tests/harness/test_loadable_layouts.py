@@ -133,7 +133,7 @@ SHAPE_INPUTS = {
 
 
 @pytest.mark.parametrize("operator", SHAPE_INPUTS)
-def test_an_external_shape_input_fails_the_audit_and_is_brought_inline(command, ort, operator):
+def test_a_shape_input_in_a_data_file_fails_the_audit_and_is_brought_inline(command, ort, operator):
     save(SHAPE_INPUTS[operator])
     assert not loads(ort, "m/m.onnx")
     assert "needs it inline" in command("audit", "m/m.onnx", code=1)
@@ -149,7 +149,7 @@ def test_an_external_shape_input_fails_the_audit_and_is_brought_inline(command, 
         "(float[6] x) => (float[] y) <int64[2] w = {1, 1}> {y = com.microsoft.Pad(x, w)}",
     ],
 )
-def test_a_shape_input_that_inference_does_not_read_may_be_external(command, ort, text):
+def test_a_shape_input_that_inference_does_not_read_may_be_in_a_data_file(command, ort, text):
     save(text)
     assert loads(ort, "m/m.onnx")
     command("audit", "m/m.onnx")

@@ -8,6 +8,7 @@ from ort_roundtrip.cli.model_options import add_model_options, model_file_of
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import read_bundle
 from ort_roundtrip.settings import add_options
+from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.triage.bisect import release_number
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.workflows.bisect import Bisection
@@ -32,7 +33,8 @@ def main(arguments: Namespace) -> int:
     given = model_file_of(target, arguments)
     bisection = Bisection(settings, good, bad, say)
     if not target.is_dir():
-        change = bisection.of_model(given)
+        with Stamp(target).held():
+            change = bisection.of_model(given)
     elif given == ModelFile(given.path):
         change = bisection.of_bundle(read_bundle(target))
     else:

@@ -77,8 +77,10 @@ def add_model_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--inputs",
         type=Path,
+        action="append",
+        default=[],
         metavar="FILE",
-        help="an .npz file or a test_data_set folder (default: derived from the graph)",
+        help="an .npz file or a test_data_set folder; repeatable (default: derived from the graph)",
     )
     parser.add_argument(
         "--rtol",
@@ -102,6 +104,6 @@ def model_file_of(path: Path, arguments: Namespace) -> ModelFile:
         str(path),
         tuple(once_each(arguments.dim, "--dim").items()),
         tuple(once_each(arguments.shape, "--shape").items()),
-        arguments.inputs and str(arguments.inputs.expanduser()),
+        tuple(dict.fromkeys(str(each.expanduser()) for each in arguments.inputs)) or None,
         arguments.rtol,
     )

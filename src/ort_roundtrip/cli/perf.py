@@ -14,6 +14,7 @@ from ort_roundtrip.costs.figures import Figures, take_figures
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.inputs.files import input_sets, named
 from ort_roundtrip.report.figures import (
     FIGURES_FORMAT,
     comparison_text,
@@ -29,10 +30,13 @@ from ort_roundtrip.settings import add_options
 from ort_roundtrip.shapes.dimensions import listed
 from ort_roundtrip.storage.option_paths import require_harmless
 from ort_roundtrip.storage.reader import read_model
+from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.storage.tensors import is_external, prepacked_spans
 from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.triage.verdict import Verdict
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.files import write_document
+from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.outcome import Finding
 from ort_roundtrip.values.steps import OrtSave
 from ort_roundtrip.workflows.delivery import deliver, require_safe
@@ -57,6 +61,11 @@ def parse_arguments(parser: ArgumentParser, words: list[str], namespace: Namespa
 
 
 def main(arguments: Namespace) -> int:
+    with Stamp(arguments.model).held() as stamp:
+        return _perf(arguments, stamp)
+
+
+def _perf(arguments: Namespace, stamp: Stamp) -> int:
     model, save = read_model(arguments.model), perf_flags.save_of(arguments)
     case, provider = perf_flags.case_of(arguments, model), perf_flags.provider_of(arguments)
     _require_safe_places(arguments, case, save)
@@ -66,7 +75,12 @@ def main(arguments: Namespace) -> int:
     with open_run(settings) as run:
         say(*run.header())
         _warn(run, idle)
-        has_passed = _verify_and_time(run, case, arguments)
+        assert isinstance(case.model, ModelFile)
+        first, *others = input_sets(case.model)
+        (settings.out / "perf.json").unlink(missing_ok=True)
+        has_passed = all(_verify(run, case, other) for other in others)
+        has_passed = has_passed and _verify_and_time(run, replace(case, model=first), arguments)
+        stamp.release()
         run.publish()
     if arguments.u and not has_passed:
         say(f"Nothing was written to {arguments.u}.")
@@ -91,22 +105,35 @@ def _warn(run: Run, warnings: Iterable[str]) -> None:
         say(f"warning: {warning}")
 
 
+def _verify(run: Run, case: Case, given: ModelFile) -> bool:
+    """For a further set of inputs, which is not timed."""
+    with run.triage.verdict(replace(case, model=given)) as verdict:
+        if has_passed := _conclude(run, verdict):
+            say(f"verified on the inputs in {named(given)}")
+        return has_passed
+
+
+def _conclude(run: Run, verdict: Verdict) -> bool:
+    outcome, case = verdict.outcome, verdict.record.case
+    if outcome.unsupported:
+        raise InputError(f"{run.runtimes.runtime} cannot do this: {outcome.unsupported}.")
+    _warn(run, outcome.warnings)
+    run.count(case, outcome, "model")
+    if outcome.finding and outcome.finding.fails:
+        say("", run.investigator.investigate(case, outcome.finding, "model").text)
+        return False
+    if outcome.finding:
+        say("", f"known bug {outcome.finding.known}: {finding_text(case, outcome.finding)}")
+    # Some known bugs only waste space, and leave a model that gives the right answers.
+    return verdict.record.is_complete
+
+
 def _verify_and_time(run: Run, case: Case, arguments: Namespace) -> bool:
     with run.triage.verdict(case) as verdict:
-        outcome, record = verdict.outcome, verdict.record
-        if outcome.unsupported:
-            raise InputError(f"{run.runtimes.runtime} cannot do this: {outcome.unsupported}.")
-        _warn(run, outcome.warnings)
-        run.count(case, outcome, "model")
-        if arguments.keep_stages:
+        record = verdict.record
+        if arguments.keep_stages and not verdict.outcome.unsupported:
             say(keep_stages(record, run.settings.out))
-        if outcome.finding and outcome.finding.fails:
-            say("", run.investigator.investigate(case, outcome.finding, "model").text)
-            return False
-        if outcome.finding:
-            say("", f"known bug {outcome.finding.known}: {finding_text(case, outcome.finding)}")
-        # Some known bugs only waste space, and leave a model that gives the right answers.
-        if not record.is_complete:
+        if not _conclude(run, verdict):
             return False
         if saved := record.stage if arguments.u else None:
             require_telling(record)

@@ -21,6 +21,7 @@ from ort_roundtrip.storage.refusals import refusals
 from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.storage.tensors import is_external
 from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.storage.writer import shipping_layout
 from ort_roundtrip.values.steps import Externalize
 
 _SECONDS_BETWEEN_REPORTS = 1.0
@@ -50,7 +51,7 @@ def main(arguments: Namespace) -> int:
         example = target / f"{source.stem}.onnx"
         raise InputError(f"OUT is a folder, not a file. Name the file to write, such as {example}.")
     dims, shapes = once_each(arguments.dim, "--dim"), once_each(arguments.shape, "--shape")
-    layout = Externalize(threshold=arguments.min_size, attributes=True)
+    layout = shipping_layout(arguments.min_size)
     with Stamp(source).held() as stamp:
         model, _ = read_sound_model(source)
         if dims or shapes:

@@ -37,6 +37,7 @@ _BEYOND_RUNTIME = re.compile(
     # Its Python API returns a type that numpy lacks only alone, and only for numeric inputs.
     r"|No corresponding Numpy type for Tensor Type. \w+"
     r"|Creation of OrtValues is currently only supported from non-string numpy arrays"
+    r"|NOT_IMPLEMENTED(?: : .*\S)?"
 )
 
 
@@ -60,6 +61,8 @@ def blame_model(recorder: Recorder, fault: WorkerFault) -> None:
             "it takes with `check --dim NAME=SIZE` or `--shape INPUT=1,128`, or values with "
             f"`--inputs FILE`. ORT says:\n{fault}"
         )
+    if refusal := record.source.refusal:
+        raise InputError(f"The model's files do not load: {refusal}.\nORT says: {fault}")
     try:
         onnx.checker.check_model(record.untouched.path, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

@@ -1,7 +1,7 @@
 """Take a case through its steps, checking the record after each."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -66,9 +66,11 @@ def run_case(
     if not is_well_formed(case.steps):
         raise InputError("After a save in the .ort format, a model can only be moved or reloaded.")
     opset = min(newest_opset(runtime.version) for runtime in (runtimes.runtime, runtimes.baseline))
-    source = edited(source or source_of(case, opset), case.edits)
-    source = replace(source, path=source.path and as_ort_takes_it(source.path))
-    with scratch_folder("case") as folder:
+    source = source or source_of(case, opset)
+    stamp = source.stamp
+    with stamp.held() if stamp else nullcontext(), scratch_folder("case") as folder:
+        source = edited(source, case.edits)
+        source = replace(source, path=source.path and as_ort_takes_it(source.path))
         root = folder.resolve() / "steps"
         path = source.path or root / "source" / "model.onnx"
         (root / "source").mkdir(parents=True)
@@ -172,6 +174,8 @@ def _take(recorder: Recorder, perform: Callable[[Recorder, Any], None], how: Any
             Failure("bad-layout", f"the step changed {path.name!r}, which it should only read")
             for path in changed[:1]
         ]
+    if record.source.stamp:
+        record.source.stamp.require_unchanged()
     return record.with_failures(*failures) if failures else record
 
 

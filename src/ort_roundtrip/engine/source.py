@@ -11,6 +11,7 @@ from ort_roundtrip.graphs.model import generate
 from ort_roundtrip.inputs.derive import derive_inputs
 from ort_roundtrip.storage.intake import read_sound_model
 from ort_roundtrip.storage.reader import is_text_model
+from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.storage.writer import set_apart
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile
@@ -32,6 +33,9 @@ class Source:
     folder: Path = Path()
     # Those of its case's edits that it has had.
     edits: tuple[str, ...] = ()
+    # For a user's files: their state when they were read, and what ORT may refuse in their layout.
+    stamp: Stamp | None = None
+    refusal: str = ""
 
     @property
     def is_generated(self) -> bool:
@@ -48,14 +52,17 @@ def source_of(case: Case, newest_opset: int) -> Source:
 def _from_file(given: ModelFile, seed: int) -> Source:
     # Not resolved: the data files lie beside a symbolic link, not beside its target.
     path = Path(given.path).absolute()
-    model, warnings = read_sound_model(Path(given.path))
-    if is_text_model(path):
-        # ORT gets a binary copy, which is written away from the data files.
-        set_apart(model, path.parent, lambda held: False)
+    with Stamp(Path(given.path)).held() as stamp:
+        model, flaws = read_sound_model(Path(given.path))
+        if is_text_model(path):
+            # ORT gets a binary copy, which is written away from the data files.
+            set_apart(model, path.parent, lambda held: False)
     return Source(
         model,
         lambda sizes: derive_inputs(model, given, sizes, seed),
         None if is_text_model(path) else path,
-        warnings=tuple(warnings),
+        warnings=tuple(f"{path.name}: {flaw.message}" for flaw in flaws),
         folder=path.parent,
+        stamp=stamp,
+        refusal=next((flaw.message for flaw in flaws if flaw.is_refusal), ""),
     )

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from onnx import helper
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.dtypes import Array
-from ort_roundtrip.inputs.files import read_inputs
+from ort_roundtrip.inputs.files import named, read_inputs
 from ort_roundtrip.inputs.sizes import Layout, choose_shapes, is_mask
 from ort_roundtrip.inputs.uses import Uses
 from ort_roundtrip.shapes.dimensions import fed_inputs
@@ -32,12 +31,12 @@ def derive_inputs(
     A single size stands for every dimension that no weight decides.
     """
     rng, uses = np.random.default_rng([seed, *sizes]), Uses(model)
-    feeds = read_inputs(Path(given.inputs), model) if given.inputs else {}
+    feeds = read_inputs(given, model)
     shapes = dict(given.shapes)
     for name, array in feeds.items():
         if shapes.setdefault(name, array.shape) != array.shape:
             raise InputError(
-                f"--shape gives {name!r} the shape {list(shapes[name])}, but in {given.inputs} "
+                f"--shape gives {name!r} the shape {list(shapes[name])}, but in {named(given)} "
                 f"it has {list(array.shape)}. Leave out one of the two."
             )
     inputs = [value for value in fed_inputs(model) if not value.type.HasField("optional_type")]

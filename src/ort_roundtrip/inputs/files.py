@@ -3,6 +3,7 @@
 import re
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,52 @@ from onnx import helper, numpy_helper
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.shapes.dimensions import fed_inputs, listed
+from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.tensors import is_external
+from ort_roundtrip.values.models import ModelFile
 
 _HOW = "Save them with numpy.savez('inputs.npz', NAME=array), or give a test_data_set folder."
 
 
-def read_inputs(path: Path, model: onnx.ModelProto) -> dict[str, Array]:
-    """By input name, in the model's types. The file need not hold every input."""
+def input_sets(given: ModelFile) -> list[ModelFile]:
+    """One for each set of inputs. A file joins the set before it, unless they share an input."""
+    if not given.inputs:
+        return [given]
+    model = read_model(Path(given.path))
+    sets: list[list[str]] = []
+    taken: set[str] = set()
+    for path in (each for top in given.input_paths for each in _data_sets(top)):
+        names = set(_read(path, model))
+        if not sets or names & taken:
+            sets.append([])
+            taken = set()
+        sets[-1].append(str(path))
+        taken |= names
+    return [replace(given, inputs=tuple(paths) if paths[1:] else paths[0]) for paths in sets]
+
+
+def read_inputs(given: ModelFile, model: onnx.ModelProto) -> dict[str, Array]:
+    """One set, by input name and in the model's types. It need not hold every input."""
+    feed: dict[str, Array] = {}
+    for path in given.input_paths:
+        arrays = _read(_data_sets(path)[0], model)
+        if twice := [name for name in arrays if name in feed]:
+            raise InputError(f"{path} gives {twice[0]!r} a second time. Run one case for each set.")
+        feed |= arrays
+    return feed
+
+
+def named(given: ModelFile) -> str:
+    return " with ".join(map(str, given.input_paths))
+
+
+def _data_sets(path: Path) -> list[Path]:
+    """A model's folder in ONNX's test layout has several."""
+    inside = (each for each in path.glob("test_data_set_*") if each.is_dir())
+    return sorted(inside, key=lambda each: (len(each.name), each.name)) or [path]
+
+
+def _read(path: Path, model: onnx.ModelProto) -> dict[str, Array]:
     names = [value.name for value in fed_inputs(model)]
     try:
         arrays = _read_folder(path, names) if path.is_dir() else _read_npz(path, names)
@@ -53,8 +93,6 @@ def _read_npz(path: Path, names: list[str]) -> dict[str, Array]:
 
 
 def _read_folder(folder: Path, names: list[str]) -> dict[str, Array]:
-    if (folder / "test_data_set_0").is_dir():
-        folder /= "test_data_set_0"
     arrays = {}
     for path in sorted(folder.iterdir()):
         if numbered := re.fullmatch(r"input_(\d+)\.pb", path.name):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ort_roundtrip.errors import is_out_of_room, usage_message
+from ort_roundtrip.errors import ModelChanged, is_out_of_room, usage_message
 from ort_roundtrip.out_folder import withdraw_report
 from ort_roundtrip.plugin import XDIST_KEY
 from ort_roundtrip.text import is_utf8, plain
@@ -44,6 +44,9 @@ def pytest_keyboard_interrupt(excinfo: pytest.ExceptionInfo[BaseException]) -> N
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     try:
         return (yield)
+    except ModelChanged as error:
+        _leave(error)
+        raise
     except OSError as error:
         if is_out_of_room(error) and "roundtrip" in getattr(item, "fixturenames", ()):
             _leave(error)
@@ -59,6 +62,6 @@ def pytest_sessionfinish() -> Generator[None]:
         raise
 
 
-def _leave(error: OSError) -> None:
+def _leave(error: Exception) -> None:
     if message := usage_message(error):
         pytest.exit(plain(message), pytest.ExitCode.USAGE_ERROR)

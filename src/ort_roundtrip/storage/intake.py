@@ -28,14 +28,16 @@ from ort_roundtrip.storage.walk import Body, Held, bodies, held_tensors
 _KEYS_OF_SPAN = {"offset", "length"}
 
 
-def read_sound_model(path: Path) -> tuple[onnx.ModelProto, list[str]]:
-    """The model, and a warning for each kind of flaw in it. A damaged one is refused."""
+def read_sound_model(path: Path) -> tuple[onnx.ModelProto, list[Problem]]:
+    """The model, and the first of each kind of flaw in it. A damaged one is refused."""
     model, problems = examine(path)
     if wrong := [problem.message for problem in problems if problem.is_damage]:
         rest = f" `ort-roundtrip audit` lists all {len(wrong)} problems." if wrong[1:] else ""
         raise InputError(f"{path} is damaged: {wrong[0]}.{rest}")
-    firsts = {problem.kind: problem.message for problem in reversed(problems)}
-    return model, [f"{path.name}: {message}" for message in firsts.values()]
+    firsts: dict[str, Problem] = {}
+    for problem in problems:
+        firsts.setdefault(problem.kind, problem)
+    return model, list(firsts.values())
 
 
 def examine(path: Path) -> tuple[onnx.ModelProto, list[Problem]]:

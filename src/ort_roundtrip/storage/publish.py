@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import onnx
 
-from ort_roundtrip.errors import InputError
+from ort_roundtrip.errors import InputError, ModelChanged
 from ort_roundtrip.storage.data_file import DataFile
 from ort_roundtrip.storage.reader import is_text_model, read_model
 from ort_roundtrip.storage.references import used_by_others
@@ -21,7 +21,7 @@ from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.storage.tensors import data_files, read_file
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.storage.whole_file import only_writer, write_whole
-from ort_roundtrip.storage.writer import loads_from_outside, set_apart
+from ort_roundtrip.storage.writer import belongs_outside, set_apart
 from ort_roundtrip.values.steps import Externalize
 
 # Passes on the parts of some work, given what it is and its size in bytes.
@@ -103,7 +103,7 @@ def _switch(
     model: onnx.ModelProto, stamp: Stamp, target: Path, layout: Externalize, watch: Watch
 ) -> Path | None:
     folder = stamp.model.parent
-    tensors = set_apart(model, folder, loads_from_outside(model, layout))
+    tensors = set_apart(model, folder, belongs_outside(model, layout))
     data, path, is_new = DataFile(tensors, folder, layout), None, False
     if tensors:
         ours = sorted(each for each in target.parent.iterdir() if _is_named_for(each, target))
@@ -116,7 +116,7 @@ def _switch(
             data.point_tensors_at(target.parent, path.name)
         stamp.release()
         write_whole(target, [model.SerializeToString()], target)
-    except (OSError, InputError):
+    except (OSError, InputError, ModelChanged):
         if path and is_new:
             path.unlink()
         raise

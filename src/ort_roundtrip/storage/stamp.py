@@ -4,13 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ort_roundtrip.errors import InputError
+from ort_roundtrip.errors import InputError, ModelChanged
 from ort_roundtrip.storage.references import locations_in
 from ort_roundtrip.values.models import ModelFile
-
-
-class ModelChanged(InputError):
-    """Whatever was made of the model may mix two versions of it."""
 
 
 class Stamp:
@@ -53,7 +49,7 @@ def files_state(model: object) -> object:
     """Equal for a case's model only while its files are untouched. A generated one has none."""
     if not isinstance(model, ModelFile):
         return None
-    inputs = [Path(model.inputs), *sorted(Path(model.inputs).rglob("*"))] if model.inputs else []
+    inputs = (each for path in model.input_paths for each in (path, *sorted(path.rglob("*"))))
     return *Stamp(Path(model.path))._states.items(), *map(_state_of, inputs)
 
 

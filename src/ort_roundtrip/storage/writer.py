@@ -25,9 +25,15 @@ from ort_roundtrip.values.steps import Externalize
 _LARGEST_MERGED = 64
 
 
+def shipping_layout(threshold: int) -> Externalize:
+    """What `rewrite` writes, and so what `check` tests."""
+    return Externalize(threshold=threshold, attributes=True, portable=True)
+
+
 def belongs_outside(model: onnx.ModelProto, layout: Externalize) -> Callable[[Held], bool]:
     """The test of whether `layout` sends one of this model's tensors to a data file."""
     inline = shape_inputs(model)
+    is_allowed = _loads_in_every_release(model, inline) if layout.portable else lambda held: True
     places = {
         "initializer": True,
         "attribute": layout.attributes,
@@ -44,14 +50,13 @@ def belongs_outside(model: onnx.ModelProto, layout: Externalize) -> Callable[[He
             and held.tensor.data_type != TensorProto.STRING
             and held.name not in inline
             and byte_size(held.tensor) >= layout.threshold
+            and is_allowed(held)
         )
 
     return test
 
 
-def loads_from_outside(model: onnx.ModelProto, layout: Externalize) -> Callable[[Held], bool]:
-    """Like `belongs_outside`, without the tensors that some ORT release fails on when external."""
-    belongs, shapes = belongs_outside(model, layout), shape_inputs(model)
+def _loads_in_every_release(model: onnx.ModelProto, shapes: set[str]) -> Callable[[Held], bool]:
     nodes = (node for body in bodies(model) for node in body.node)
     constants = {name for node in nodes if node.op_type == "Constant" for name in node.output}
     # ORT merges equal small constants, and may keep the external one in place of a shape input.
@@ -63,8 +68,7 @@ def loads_from_outside(model: onnx.ModelProto, layout: Externalize) -> Callable[
         tensor, size = held.tensor, byte_size(held.tensor)
         may_be_condition = tensor.data_type == TensorProto.BOOL and size == 1
         return (
-            belongs(held)
-            and size > 0
+            size > 0
             and not may_be_condition
             and not (size <= _LARGEST_MERGED and (tensor.data_type, *tensor.dims) in likenesses)
             and (held.place != "attribute" or held.name in constants)

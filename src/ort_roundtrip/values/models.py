@@ -1,6 +1,7 @@
 """Which model a case starts from: a recipe, a mutated pattern, or a file."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from ort_roundtrip.values.base import Scalar, Value, axis
 
@@ -91,6 +92,10 @@ class ModelFile(Value):
     path: str
     dims: tuple[tuple[str, int], ...] = ()
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
-    # A file of input values, in place of derived ones.
-    inputs: str | None = None
+    # A file of input values, in place of derived ones, or several that each hold some inputs.
+    inputs: str | tuple[str, ...] | None = None
     rtol: float | None = None
+
+    @property
+    def input_paths(self) -> list[Path]:
+        return list(map(Path, [self.inputs] if isinstance(self.inputs, str) else self.inputs or ()))

@@ -33,6 +33,8 @@ class Externalize(Step):
     reverse: bool = axis(False, True)
     # Leave out the offset and the length, as the format allows for a tensor alone in its file.
     terse: bool = axis(False, False, True)
+    # Leave inline what some ORT release fails on when it is external, as `rewrite` does.
+    portable: bool = False
 
 
 @dataclass(frozen=True, repr=False)

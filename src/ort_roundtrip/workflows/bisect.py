@@ -11,6 +11,7 @@ from ort_roundtrip.costs.rounds import METRICS
 from ort_roundtrip.costs.timed import race_record
 from ort_roundtrip.engine.source import Source
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.inputs.files import input_sets
 from ort_roundtrip.report.bundle import Bundle
 from ort_roundtrip.report.publish import publish_run
 from ort_roundtrip.report.report import Report
@@ -53,6 +54,33 @@ class Bisection:
         outputs against the good release's, the speed against the good release's.
         """
         good, bad = self._good, self._bad
+        untouched = []
+        for each in input_sets(given):
+            whole, finding = self._round_trip(each)
+            if finding:
+                self._say(f"Following the round trip, which fails on {bad}.")
+                # A fault in a later step must not keep a release from counting as good.
+                steps = whole.steps[: finding.steps_begun | 1]
+                return self._follow(replace(whole, steps=steps), None, finding)
+            untouched.append(replace(whole, steps=whole.steps[:1]))
+        self._compare_with_good()
+        for case in untouched:
+            if finding := self._finding_on_bad(case, must_run=True):
+                baseline = self._settings.baseline
+                self._say(f"Following the outputs, which on {bad} are not {baseline}'s.")
+                return self._follow(case, None, finding)
+        self._say(f"The outputs of {good} and {bad} agree. Following the speed.")
+        is_slower = cache(announced(lambda version: self._speed(version, untouched[0]), self._say))
+        if not is_slower(bad):
+            raise InputError(
+                f"There is nothing to bisect: {bad} gives the outputs of {good}, and is not "
+                "clearly slower. Try other releases, a lower --rtol, or your own --inputs."
+            )
+        return self._published(bisect(is_slower, good, bad))
+
+    def _round_trip(self, given: ModelFile) -> tuple[Case, Finding | None]:
+        """That of `check`, and a finding of the bad release that the good one lacks."""
+        good = self._good
         with self._run(good) as run:
             whole = model_case(given, run.triage, self._settings.seed, Options())
             with run.triage.verdict(whole) as verdict:
@@ -61,24 +89,8 @@ class Bisection:
             why = on_good.finding.message if on_good.finding else on_good.unsupported
             raise InputError(f"--good={good} fails on the model as given: {why}\nChoose another.")
         finding = self._finding_on_bad(whole)
-        if finding and not (on_good.finding and signature(on_good.finding) == signature(finding)):
-            self._say(f"Following the round trip, which fails on {bad}.")
-            # A fault in a later step must not keep a release from counting as good.
-            steps = whole.steps[: finding.steps_begun | 1]
-            return self._follow(replace(whole, steps=steps), None, finding)
-        self._compare_with_good()
-        as_given = replace(whole, steps=whole.steps[:1])
-        if finding := self._finding_on_bad(as_given, must_run=True):
-            self._say(f"Following the outputs, which on {bad} are not {self._settings.baseline}'s.")
-            return self._follow(as_given, None, finding)
-        self._say(f"The outputs of {good} and {bad} agree. Following the speed.")
-        is_slower = cache(announced(lambda version: self._speed(version, as_given), self._say))
-        if not is_slower(bad):
-            raise InputError(
-                f"There is nothing to bisect: {bad} gives the outputs of {good}, and is not "
-                "clearly slower. Try other releases, a lower --rtol, or your own --inputs."
-            )
-        return self._published(bisect(is_slower, good, bad))
+        is_shared = finding and on_good.finding and signature(on_good.finding) == signature(finding)
+        return whole, None if is_shared else finding
 
     def _compare_with_good(self) -> None:
         baseline = self._settings.baseline or str(self._good)

@@ -12,6 +12,7 @@ from ort_roundtrip.engine.compare import arrays
 from ort_roundtrip.engine.record import Record, StepRecord
 from ort_roundtrip.engine.tolerance import own_tolerance
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.inputs.files import input_sets, named
 from ort_roundtrip.inputs.noise import silence
 from ort_roundtrip.report.stages import keep_stages
 from ort_roundtrip.report.wording import finding_text
@@ -19,6 +20,7 @@ from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.shapes.dimensions import listed
 from ort_roundtrip.storage.reader import read_model
+from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.triage.experiments import worded
 from ort_roundtrip.triage.verdict import Verdict
@@ -56,6 +58,21 @@ def check_model(
     keep: bool = False,
 ) -> bool:
     """Return whether it passed. `seconds` is how long to time each step for."""
+    # Each pass reads the model anew, and all must speak of one version.
+    with Stamp(Path(given.path)).held():
+        first, *others = input_sets(given)
+        if not _check_on_one_set(run, first, say, seconds, level, keep):
+            return False
+        for other in others:
+            say(f"Again, on the inputs in {named(other)}:")
+            if not _check_on_one_set(run, other, say, 0, level):
+                return False
+    return True
+
+
+def _check_on_one_set(
+    run: Run, given: ModelFile, say: Say, seconds: float, level: str, keep: bool = False
+) -> bool:
     case = model_case(given, run.triage, run.settings.seed, Options(level))
     with run.triage.verdict(case, observe=lambda record: _narrate(run, record, say)) as verdict:
         record, finding = verdict.record, verdict.outcome.finding
@@ -73,7 +90,7 @@ def check_model(
     is_loose = given.rtol is None and any(map(_is_loose, _tolerances(record).values()))
     if is_loose and not record.runtimes.are_two and level != "off":
         say("Again with the optimizer off, where the model's spread gives no slack:")
-        return check_model(run, given, say, 0, "off")
+        return _check_on_one_set(run, given, say, 0, "off")
     return True
 
 
@@ -193,4 +210,4 @@ def _without_noise(run: Run, given: ModelFile, say: Say, level: str) -> bool | N
         quiet = folder / f"{source.stem}-without-noise.onnx"
         quiet.write_bytes(model.SerializeToString())
         copy_data_files(model, source.parent, quiet.parent)
-        return check_model(run, replace(given, path=str(quiet)), say, 0, level)
+        return _check_on_one_set(run, replace(given, path=str(quiet)), say, 0, level)

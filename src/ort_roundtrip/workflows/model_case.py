@@ -14,6 +14,7 @@ from ort_roundtrip.shapes.propagate import is_static
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.tensors import byte_size
 from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.storage.writer import shipping_layout
 from ort_roundtrip.triage.triage import Triage
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import ModelFile
@@ -63,7 +64,7 @@ def _steps(
     threshold = Externalize.threshold
     if all(byte_size(held.tensor) < threshold for held in held_tensors(model)):
         threshold = _THRESHOLD_FOR_TINY_MODELS
-    changes: list[Step] = [Externalize(threshold=threshold, attributes=True)]
+    changes: list[Step] = [shipping_layout(threshold)]
     if is_dynamic:
         changes.append(FixShapes(sizes=sizes[0]))
     changes.append(OrtSave(data_file="model.data", min_size=threshold))
