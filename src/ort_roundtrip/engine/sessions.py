@@ -90,7 +90,7 @@ def _files_in_play(record: Record, stage: Stage) -> Iterator[Path]:
     yield from (*record.untouched.files, *stage.files)
     if isinstance(given := record.case.model, ModelFile):
         # After an edit, even the untouched model is a copy.
-        yield from map(Path, filter(None, (given.path, given.inputs)))
+        yield from (Path(given.path), *given.input_paths)
         yield from (record.source.folder / name for name in record.untouched.data_files)
 
 
