@@ -9,7 +9,7 @@ PYTEST_DONT_REWRITE, because `ort-roundtrip run` has imported this before pytest
 from typing import TYPE_CHECKING, Any
 
 from ort_roundtrip.values.case import Case, Options
-from ort_roundtrip.values.models import Block, ModelFile, Recipe
+from ort_roundtrip.values.models import Block, ModelFile, Mutant, Recipe
 from ort_roundtrip.values.outcome import Finding, Outcome
 from ort_roundtrip.values.steps import Compile, Dump, Externalize, FixShapes, Move, OrtSave, Reload
 
@@ -36,6 +36,7 @@ __all__ = [
     "FixShapes",
     "ModelFile",
     "Move",
+    "Mutant",
     "Options",
     "OrtSave",
     "Outcome",

@@ -22,6 +22,8 @@ class Tolerance(NamedTuple):
     relative: float = 0.0
     # The least that the largest value counts for, so that a sum that cancels is no alarm.
     floor: float = 0.0
+    # A difference that is allowed whatever the type, such as one step of a quantizer.
+    absolute: float = 0.0
 
 
 class Difference(NamedTuple):
@@ -85,14 +87,14 @@ def _wrong_values(want: Array, have: Array, tolerance: Tolerance) -> str | None:
     if not wrong.any():
         return None
     allowed, gaps = "", wrong.astype(np.float64)
-    if is_rounded(want.dtype):
-        scale = max(largest(want), tolerance.floor)
+    if is_rounded(want.dtype) or (tolerance.absolute and want.dtype.kind in "iub"):
+        limit = max(tolerance.relative * max(largest(want), tolerance.floor), tolerance.absolute)
         with np.errstate(invalid="ignore", over="ignore"):
             gaps = np.nan_to_num(np.abs(want.astype(np.float64) - have), nan=np.inf)
-        wrong = wrong & ~(np.isnan(want) & np.isnan(have)) & (gaps > tolerance.relative * scale)
+        wrong = wrong & ~(np.isnan(want) & np.isnan(have)) & (gaps > limit)
         if not wrong.any():
             return None
-        allowed = f", by more than {tolerance.relative * scale:.3g}" if tolerance.relative else ""
+        allowed = f", by more than {limit:.3g}" if limit else ""
     worst = tuple(map(int, np.unravel_index(np.argmax(np.where(wrong, gaps, -1)), want.shape)))
     return (
         f"differs at index {list(worst)}: expected {_shown(want[worst])}, "

@@ -84,7 +84,7 @@ class StepRecord:
 
 @dataclass(frozen=True)
 class Behaviour:
-    """What a user's model does of itself, which must not be laid to a runtime."""
+    """What a model does of itself, which must not be laid to a runtime."""
 
     # How far each of the baseline's outputs is from the control's.
     spread: Mapping[str, float] = field(default_factory=dict)
@@ -92,6 +92,8 @@ class Behaviour:
     unsteady: Mapping[str, frozenset[int]] = field(default_factory=dict)
     # False if each output is empty or NaN on every input, which would hide any fault.
     is_telling: bool = True
+    # For a mutant, once it is in doubt: how far rounding alone can move each output.
+    leeway: Mapping[str, float] | None = None
     warnings: tuple[str, ...] = ()
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from ort_roundtrip.engine.audits import layout_failures
 from ort_roundtrip.engine.checks import output_failures
+from ort_roundtrip.engine.doubt import reconsidered
 from ort_roundtrip.engine.edits import edited
 from ort_roundtrip.engine.record import BASELINE, CONTROL, Failure, Record, Runtimes
 from ort_roundtrip.engine.recorder import PRELUDE, Recorder, ask
@@ -30,6 +31,7 @@ from ort_roundtrip.scratch import as_ort_takes_it, scratch_folder
 from ort_roundtrip.storage.tensors import checksum, read_file
 from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.steps import (
     Compile,
     Dump,
@@ -65,6 +67,9 @@ def run_case(
     """Its files last until the block ends. `observe` sees the baseline, and each step that ends."""
     if not is_well_formed(case.steps):
         raise InputError("After a save in the .ort format, a model can only be moved or reloaded.")
+    if runtimes.are_two and not case.steps:
+        # Or else only the baseline runtime would run.
+        case = replace(case, steps=(Reload(),))
     opset = min(newest_opset(runtime.version) for runtime in (runtimes.runtime, runtimes.baseline))
     source = source or source_of(case, opset)
     stamp = source.stamp
@@ -134,7 +139,7 @@ def _take_steps(record: Record, observe: Observer) -> Record:
     for runtime in (runtimes.runtime, runtimes.baseline)[: 1 + runtimes.are_two]:
         ask(record, PRELUDE + LOG_PASSES, runtime, reset=True, **values)
     record = _take(Recorder(record, CONTROL), run_untouched, "off")
-    if _goes_on(record) and case.options.level != "off":
+    if _goes_on(record) and (case.options.level != "off" or isinstance(case.model, Mutant)):
         record = _take(Recorder(record, BASELINE), run_untouched, case.options.level)
     for step in case.steps:
         if not _goes_on(record):
@@ -164,6 +169,11 @@ def _take(recorder: Recorder, perform: Callable[[Recorder, Any], None], how: Any
     record = replace(recorder.finished(), unsupported=reason)
     # Wrong outputs come before a crash on closing their session.
     failures = [*islice(output_failures(record), 1)] or errors
+    if failures and isinstance(record.case.model, Mutant):
+        record = reconsidered(record, failures[0])
+        if reason := record.unsupported:
+            return record
+        failures = [*islice(output_failures(record), 1)] or errors
     if not failures and not reason:
         failures = _in_orts_words(record, list(layout_failures(record)))
     if not any(failure.is_fatal for failure in failures):

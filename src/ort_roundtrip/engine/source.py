@@ -8,13 +8,14 @@ import onnx
 
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.graphs.model import generate
+from ort_roundtrip.graphs.mutant import build_mutant
 from ort_roundtrip.inputs.derive import derive_inputs
 from ort_roundtrip.storage.intake import read_sound_model
 from ort_roundtrip.storage.reader import is_text_model
 from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.storage.writer import set_apart
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.values.models import ModelFile, Mutant
 
 Sizes = tuple[int, ...]
 Feed = dict[str, Array]
@@ -45,6 +46,10 @@ class Source:
 def source_of(case: Case, newest_opset: int) -> Source:
     if isinstance(case.model, ModelFile):
         return _from_file(case.model, case.seed)
+    if isinstance(case.model, Mutant):
+        built = build_mutant(case.model, case.seed)
+        names = frozenset(value.name for value in built.model.graph.output)
+        return Source(built.model, built.feeds, inexact=names)
     generated = generate(case.model, case.seed, newest_opset)
     return Source(generated.model, generated.feeds, inexact=generated.inexact)
 

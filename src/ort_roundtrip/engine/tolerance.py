@@ -7,7 +7,7 @@ import numpy as np
 from ort_roundtrip.engine.compare import Tolerance, is_rounded, largest
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.graphs.dtypes import Array
-from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.values.models import ModelFile, Mutant
 
 # Two runs that each lie within the spread of the true value lie within twice that of each
 # other, and one run is a small sample of the spread.
@@ -23,6 +23,9 @@ def usual_tolerance(dtype: np.dtype[Any]) -> float:
 
 def tolerance_of(record: Record, name: str, want: Array) -> Tolerance:
     """For an output of the record's last step."""
+    if isinstance(record.case.model, Mutant):
+        leeway = (record.behaviour.leeway or {}).get(name, 0.0)
+        return Tolerance(usual_tolerance(want.dtype), absolute=leeway)
     if (inexact := record.source.inexact) is not None:
         return Tolerance(usual_tolerance(want.dtype), floor=1.0) if name in inexact else Tolerance()
     return own_tolerance(record, name, want, record.stage.graph_changed or record.runtimes.are_two)

@@ -7,7 +7,7 @@ import ort_roundtrip.graphs.blocks  # noqa: F401 (registers the blocks)
 from ort_roundtrip.graphs.registry import BLOCKS, kind_of
 from ort_roundtrip.values.base import Value
 from ort_roundtrip.values.case import Case, Options
-from ort_roundtrip.values.models import Block, ModelFile, Recipe
+from ort_roundtrip.values.models import Block, ModelFile, Mutant, Recipe
 from ort_roundtrip.values.steps import Step
 
 Part = dict[str, Any]
@@ -20,7 +20,14 @@ def parts_of(case: Case, steps_begun: int | None = None) -> list[Part]:
 
 def part_keys() -> dict[str, set[str]]:
     """The keys that each kind of part can have."""
-    kinds: tuple[type[Value], ...] = (Recipe, ModelFile, Block, Options, *Step.__subclasses__())
+    kinds: tuple[type[Value], ...] = (
+        Recipe,
+        Mutant,
+        ModelFile,
+        Block,
+        Options,
+        *Step.__subclasses__(),
+    )
     keys = {kind.tag: {field.name for field in fields(kind)} for kind in kinds}
     keys[Block.tag].update(option for kind in BLOCKS.values() for option in kind.options)
     keys[Block.tag].add("depth")
@@ -39,7 +46,9 @@ def features_of(
     found = {f"step={step.tag}" for step in case.steps[:steps_begun]}
     for value in _values(case, steps_begun):
         for name, chosen in _choices(value, without_defaults).items():
-            is_many = name in ("owners", "inputs") and isinstance(chosen, tuple)
+            is_many = name in ("owners", "inputs", "mutations", "config") and isinstance(
+                chosen, tuple
+            )
             found.update(feature(value.tag, name, c) for c in (chosen if is_many else [chosen]))
     return found
 
@@ -53,6 +62,14 @@ def _values(case: Case, steps_begun: int | None) -> list[Value]:
 def _choices(value: Value, without_defaults: bool = False) -> Part:
     choices = value.non_default() if without_defaults else dict(vars(value))
     choices.pop("blocks", None)
+    if isinstance(value, Mutant):
+        del choices["text"]
+        choices["mutations"] = tuple(each.partition(":")[0] for each in value.mutations)
+        if without_defaults:
+            # A smallest case has no need of where it came from.
+            choices = {k: v for k, v in choices.items() if k not in ("pattern", "mutations")}
+    if isinstance(value, Options) and value.config:
+        choices["config"] = tuple(map("=".join, value.config))
     if isinstance(value, Block):
         choices.pop("options", None)
         choices |= dict(value.options) if without_defaults else kind_of(value).options_of(value)

@@ -69,6 +69,18 @@ def build_mutant(mutant: Mutant, seed: int) -> Built:
     return Built(model, pattern, seed)
 
 
+def fits_its_owner(mutant: Mutant) -> bool:
+    """Its text is valid, but a body cannot give every type."""
+    model = build_mutant(mutant, 0).model
+    # ONNX wants a rank for each, and knows none after a contrib operator.
+    del model.graph.output[:]
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
+
+
 def _declare_dimensions(graph: onnx.GraphProto, shapes: str, pattern: Pattern) -> None:
     constants = {tensor.name for tensor in graph.initializer}
     for value in (value for value in graph.input if value.name not in constants):
@@ -107,16 +119,22 @@ def _if(model: onnx.ModelProto, nodes: Nodes, weights: list[TensorProto]) -> Nod
 
 def _loop(model: onnx.ModelProto, nodes: Nodes, weights: list[TensorProto]) -> Nodes:
     """Two turns, of which the second is kept: a kernel may spoil its own weights in the first."""
-    body = _body(model, [*nodes, helper.make_node("Identity", ["going"], ["go_on"])], weights)
-    body.input.append(helper.make_tensor_value_info("turn", TensorProto.INT64, []))
-    body.input.append(helper.make_tensor_value_info("going", TensorProto.BOOL, []))
-    body.output.insert(0, helper.make_tensor_value_info("go_on", TensorProto.BOOL, []))
+    body = _body(
+        model, [*nodes, helper.make_node("Identity", ["loop_going"], ["loop_goes_on"])], weights
+    )
+    body.input.append(helper.make_tensor_value_info("loop_turn", TensorProto.INT64, []))
+    body.input.append(helper.make_tensor_value_info("loop_going", TensorProto.BOOL, []))
+    body.output.insert(0, helper.make_tensor_value_info("loop_goes_on", TensorProto.BOOL, []))
     names = _output_names(model)
     return [
-        helper.make_node("Constant", [], ["turns"], value=numpy_helper.from_array(np.array(2))),
-        helper.make_node("Constant", [], ["last"], value=numpy_helper.from_array(np.array(1))),
-        helper.make_node("Loop", ["turns", ""], [f"{name}s" for name in names], body=body),
-        *(helper.make_node("Gather", [f"{name}s", "last"], [name]) for name in names),
+        helper.make_node(
+            "Constant", [], ["loop_turns"], value=numpy_helper.from_array(np.array(2))
+        ),
+        helper.make_node("Constant", [], ["loop_last"], value=numpy_helper.from_array(np.array(1))),
+        helper.make_node(
+            "Loop", ["loop_turns", ""], [f"{name}_turns" for name in names], body=body
+        ),
+        *(helper.make_node("Gather", [f"{name}_turns", "loop_last"], [name]) for name in names),
     ]
 
 

@@ -32,7 +32,7 @@ _SHARES = {"float16": 2e-3, "float32": 4e-6, "float64": 4e-6}
 _HALF_STEP = 0.51
 # How far the tanh formula is from GELU, at most.
 _GELU_ERROR = 5e-4
-_SEVEN_BITS = 64
+_INT8_MAX = 127
 # Options that, as ORT's docs say, trade exact results away wherever this operator is.
 _LOSSY = {
     "session.enable_quant_qdq_cleanup": "QuantizeLinear",
@@ -69,6 +69,8 @@ class Flow:
             result = self._values.get(node.output[0])
             if node.op_type.endswith("uantizeLinear") and second is not None and not second.all():
                 yield "has a scale of zero"
+            if node.op_type == "Dropout" and any(map(self._values.get, node.input[2:])):
+                yield "is random"
             if first is None or result is None or result.dtype.kind not in "iu":
                 continue
             if node.op_type == "Cast" and first.dtype.kind == "f":
@@ -84,15 +86,20 @@ class Flow:
             for key, operator in _LOSSY.items():
                 if self._config.get(key) == "1" and node.op_type == operator:
                     yield f"is changed on purpose by {key}"
-            if node.op_type in _PRODUCTS and self._dequantizer(node.input[0]):
-                maker = self._dequantizer(node.input[1])
-                weight = self._values.get(maker.input[0]) if maker else None
-                if (
-                    weight is not None
-                    and weight.dtype == np.int8
-                    and _largest(weight) > _SEVEN_BITS
-                ):
-                    yield "has 8-bit products that may saturate"
+            if node.op_type in _PRODUCTS and self._may_saturate(node):
+                yield "has 8-bit products that may saturate"
+
+    def _may_saturate(self, node: NodeProto) -> bool:
+        """Without VNNI, ORT adds two uint8 x int8 products in 16 bits, as its docs warn."""
+        left, right = (self._quantized(name) for name in node.input[:2])
+        if left is None or left.dtype.itemsize != 1:
+            return False
+        if right is None:
+            weight = _INT8_MAX * self._quantizes_weights(node)
+        else:
+            weight = int(_largest(right)) * (right.dtype == np.int8)
+        unsigned = int(left.max(initial=0)) - np.iinfo(left.dtype).min
+        return bool(2 * unsigned * weight > np.iinfo(np.int16).max)
 
     def nudges(self) -> Iterator[Nudge]:
         inexact: set[str] = set()
@@ -123,20 +130,19 @@ class Flow:
         elif node.op_type not in (*_PRODUCTS, "MatMulNBits"):
             return
         elif source := self._dequantizer(node.input[0]):
-            # Between a DequantizeLinear and a QuantizeLinear, float weights are quantized too.
-            if node.op_type != "MatMul" and self._leads_to_quantizer(node):
+            if self._quantizes_weights(node):
                 yield from self._of_quantized_weights(node, at, source)
         elif node.op_type == "MatMulNBits" or (
             "Conv" not in node.op_type and self._dequantizer(node.input[1])
         ):
             # MatMulNBits may round its activations to 8 bits, as it does by default once fused.
-            yield Nudge(node.input[0], _HALF_STEP * _largest(operands[0]) / 127, at)
+            yield Nudge(node.input[0], _HALF_STEP * _largest(operands[0]) / _INT8_MAX, at)
 
     def _of_quantized_weights(self, node: NodeProto, at: int, source: NodeProto) -> Iterator[Nudge]:
         if maker := self._dequantizer(node.input[1]):
             step = _largest(self._values[maker.input[1]])
         else:
-            step = _largest(self._values[node.input[1]]) / 127
+            step = _largest(self._values[node.input[1]]) / _INT8_MAX
             yield Nudge(node.input[1], _HALF_STEP * step, at)
         for bias in node.input[2:]:
             if bias and not self._dequantizer(bias):
@@ -155,6 +161,14 @@ class Flow:
         if maker is not None and self._keeps_values(maker):
             return self._dequantizer(maker.input[0])
         return maker if maker is not None and maker.op_type == "DequantizeLinear" else None
+
+    def _quantized(self, name: str) -> Array | None:
+        maker = self._dequantizer(name)
+        return self._values.get(maker.input[0]) if maker else None
+
+    def _quantizes_weights(self, node: NodeProto) -> bool:
+        """Between a DequantizeLinear and a QuantizeLinear, float weights are quantized too."""
+        return "MatMul" not in node.op_type and self._leads_to_quantizer(node)
 
     def _leads_to_quantizer(self, node: NodeProto) -> bool:
         readers = [other for other in self._nodes if node.output[0] in other.input[:1]]

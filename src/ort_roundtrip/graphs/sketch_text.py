@@ -49,7 +49,8 @@ def checked(sketch: Sketch) -> Infos | None:
         if any(size and size < 0 for size in shape):
             return None
         infos[value.name] = Info(kind.elem_type, shape if kind.HasField("shape") else None)
-    return infos if sketch.nodes and infos.keys() >= set(sketch.outputs) else None
+    computed = infos.keys() - sketch.sources.keys()
+    return infos if sketch.outputs and computed.issuperset(sketch.outputs) else None
 
 
 def text_of(sketch: Sketch, infos: Infos) -> str:

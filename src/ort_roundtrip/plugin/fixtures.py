@@ -10,7 +10,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.plugin.examples import Examples
 from ort_roundtrip.plugin.protos import as_file
 from ort_roundtrip.values.case import Case, Options
-from ort_roundtrip.values.models import ModelFile, Recipe
+from ort_roundtrip.values.models import ModelFile, Mutant, Recipe
 from ort_roundtrip.values.outcome import Outcome
 from ort_roundtrip.values.steps import (
     Compile,
@@ -37,7 +37,7 @@ class Roundtrip:
 
     def __call__(
         self,
-        model: Recipe | ModelFile | Case | onnx.ModelProto | str | os.PathLike[str],
+        model: Recipe | Mutant | ModelFile | Case | onnx.ModelProto | str | os.PathLike[str],
         options: Options | None = None,
     ) -> "Route":
         """A round trip with no steps yet, or with those of a whole case."""

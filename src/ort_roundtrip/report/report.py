@@ -8,6 +8,7 @@ from typing import Any, get_args
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.schema import StoredCoverage, StoredReport
 from ort_roundtrip.search.coverage import Coverage
+from ort_roundtrip.search.reach import Reach
 from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import read_document, write_document
 from ort_roundtrip.values.outcome import Status
@@ -40,6 +41,7 @@ class Report:
     failed_tests: list[str] = field(default_factory=list)
     interrupted: bool = False
     coverage: Coverage = field(default_factory=Coverage)
+    reach: Reach = field(default_factory=Reach)
 
     @property
     def new_findings(self) -> list[Row]:
@@ -94,6 +96,7 @@ class Report:
             "failed_tests": self.failed_tests,
             "interrupted": self.interrupted,
             "coverage": self.coverage.totals(),
+            "reach": self.reach.to_json(),
         }
 
     def merge(self, other: dict[str, Any]) -> None:
@@ -111,6 +114,7 @@ class Report:
         self.warn(*other.get("warnings", ()))
         self.failed_tests += other.get("failed_tests", ())
         self.interrupted |= other.get("interrupted", False)
+        self.reach.merge(other.get("reach", {}))
 
     def write(self, out: Path) -> None:
         write_document(out / "report.json", REPORT_FORMAT, self.to_json())

@@ -66,6 +66,7 @@ class StoredReport(TypedDict):
     failed_tests: NotRequired[list[str]]
     interrupted: NotRequired[bool]
     coverage: NotRequired[dict[str, Count]]
+    reach: NotRequired[dict[str, list[str]]]
 
 
 class StoredCoverage(TypedDict):

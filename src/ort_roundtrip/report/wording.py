@@ -14,6 +14,7 @@ from ort_roundtrip.text import plain
 from ort_roundtrip.triage.causes import gist
 from ort_roundtrip.triage.experiments import worded
 from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.outcome import Finding
 
 _CPP_FUNCTION = re.compile(
@@ -86,9 +87,17 @@ def case_text(case: Case) -> str:
     for name, value in case.non_default().items():
         if name == "steps":
             lines += ["steps=(", *(f"    {step!r}," for step in value), "),"]
+        elif isinstance(value, Mutant):
+            lines += ["model=Mutant(", textwrap.indent(_mutant_text(value), "    "), "),"]
         else:
             lines.append(f"{name}={value!r},")
     return "Case(\n" + textwrap.indent("\n".join(lines), "    ") + "\n)"
+
+
+def _mutant_text(mutant: Mutant) -> str:
+    graph = mutant.text.replace("\\", "\\\\").replace("'''", "\\'" * 3)
+    others = (f"{k}={v!r}," for k, v in mutant.non_default().items() if k != "text")
+    return "\n".join(["'''", graph, "''',", *others])
 
 
 def finding_text(case: Case, finding: Finding) -> str:

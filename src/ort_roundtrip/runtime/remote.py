@@ -172,6 +172,7 @@ def serve() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     home = os.getcwd()  # noqa: PTH109
     shared = {"describe_runtime": _describe_runtime, "run": run, "os": os, "np": np}
+    shared["compiled"] = _compiled
     names: dict[str, Any] = dict(shared)
     while True:
         try:

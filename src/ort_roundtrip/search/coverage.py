@@ -21,6 +21,10 @@ class Coverage:
         for feature in features:
             self.partners[feature].update(features)
 
+    def lacks(self, some: Collection[str], others: Collection[str]) -> bool:
+        """Whether a pair of one of each has not been met."""
+        return any(not self.partners.get(one, set()).issuperset(others) for one in some)
+
     def totals(self) -> dict[str, int]:
         pairs = sum(len(others) - 1 for others in self.partners.values()) // 2
         return {"features": len(self.partners), "pairs": pairs}

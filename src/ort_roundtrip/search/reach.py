@@ -1,7 +1,12 @@
 """How much of ORT a run has reached, by ORT's own account: passes fired and kernels run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+
+
+def features_of_reach(passes: Iterable[str], kernels: Iterable[str] = ()) -> set[str]:
+    """As coverage spells them, to pair them with a case's choices."""
+    return {f"pass={name}" for name in passes} | {f"kernel={name}" for name in kernels}
 
 
 @dataclass
@@ -21,7 +26,7 @@ class Reach:
         }
 
     def merge(self, other: Mapping[str, list[str]]) -> None:
-        self.passes.update(map(str, other.get("passes", ())))
-        self.kernels.update(map(str, other.get("kernels", ())))
-        self.known_passes.update(map(str, other.get("idle_passes", ())))
-        self.known_kernels.update(map(str, other.get("unmet_kernels", ())))
+        self.passes.update(other.get("passes", ()))
+        self.kernels.update(other.get("kernels", ()))
+        self.known_passes.update(other.get("idle_passes", ()))
+        self.known_kernels.update(other.get("unmet_kernels", ()))

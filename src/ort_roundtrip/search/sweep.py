@@ -13,7 +13,7 @@ from typing import NamedTuple
 import ort_roundtrip.graphs.mutations  # noqa: F401 (registers the mutations)
 from ort_roundtrip.graphs.mutations.registry import MUTATIONS, Change, Parent, Setting
 from ort_roundtrip.graphs.mutations.session import at_opset
-from ort_roundtrip.graphs.mutations.shapes import equal_sizes, resized
+from ort_roundtrip.graphs.mutations.shapes import SQUARED, equal_sizes, resized
 from ort_roundtrip.graphs.patterns import Pattern, patterns
 from ort_roundtrip.graphs.schemas import Schema
 from ort_roundtrip.graphs.sketch import Sketch, sketch_of
@@ -39,6 +39,7 @@ class Variant(NamedTuple):
     text: str
     # It has passed before, and is drawn again to meet other storage, shapes and options.
     has_run: bool = False
+    is_static: bool = False
 
     @property
     def config(self) -> Mapping[str, str]:
@@ -50,13 +51,32 @@ class _Line:
     """A pattern and its descendants."""
 
     root: Variant
-    # None until the pattern has run as it is.
-    passes: frozenset[str] | None = None
-    is_idle: bool = False
+    # What it fires as it is: with static shapes, and without.
+    fired: dict[bool, frozenset[str]] = field(default_factory=dict)
+    # It passes as it is, and is rewritten if it is meant to be.
+    is_live: bool = False
     singles: Iterator[tuple[str, Change]] | None = None
     # Near misses: mutants that still fire a pass, and so are worth mutating again.
     corpus: list[Variant] = field(default_factory=list)
     merits: list[float] = field(default_factory=list)
+
+    @property
+    def passes(self) -> frozenset[str]:
+        return frozenset().union(*self.fired.values())
+
+    @property
+    def has_rewrite(self) -> bool:
+        """Not if it is for the memory planner, say."""
+        pattern = patterns()[self.root.pattern]
+        return bool(pattern.passes or pattern.rules)
+
+    @property
+    def best_shapes(self) -> list[bool]:
+        """Some passes need static shapes, and folding forestalls others."""
+        meant = set(patterns()[self.root.pattern].passes)
+        hits = {is_static: len(passes & meant) for is_static, passes in self.fired.items()}
+        best = [is_static for is_static in hits if hits[is_static] == max(hits.values())]
+        return [False, True, *best * 8]
 
 
 class Sweep:
@@ -78,8 +98,8 @@ class Sweep:
         self._lines = {root.pattern: _Line(root) for root in roots if root}
         self._turns: list[_Line] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._lines)
+    def __len__(self) -> int:
+        return len(self._lines)
 
     def draw(self) -> Variant:
         """The patterns take turns. Tell `learn` how the result fared."""
@@ -87,34 +107,36 @@ class Sweep:
             if not self._turns:
                 self._turns = self._rng.sample(list(self._lines.values()), len(self._lines))
             line = self._turns.pop()
-            if line.passes is None:
-                return line.root
-            if line.is_idle and self._rng.random() > _SHARE_IF_IDLE:
-                continue
-            if self._rng.random() < _SHARE_RERUN:
-                elder = self._elder(line) if self._rng.random() < 0.5 else line.root
-                return elder._replace(has_run=True)
-            is_pair = line.corpus and self._rng.random() < _SHARE_OF_PAIRS
-            single = None if is_pair else self._single(line)
-            return single or self._descendant(line) or line.root._replace(has_run=True)
+            if untried := {False, True} - line.fired.keys():
+                return line.root._replace(is_static=min(untried))
+            if line.is_live or self._rng.random() < _SHARE_IF_IDLE:
+                return self._next_of(line)._replace(is_static=self._rng.choice(line.best_shapes))
 
-    def learn(self, variant: Variant, passes: frozenset[str], has_passed: bool, news: int) -> None:
-        """`news` counts the pairs of a pass or a kernel and a choice that no earlier case made."""
+    def _next_of(self, line: _Line) -> Variant:
+        if self._rng.random() < _SHARE_RERUN:
+            return self._rng.choice([line.root, self._elder(line)])._replace(has_run=True)
+        is_pair = line.corpus and self._rng.random() < _SHARE_OF_PAIRS
+        single = None if is_pair else self._single(line)
+        return single or self._descendant(line) or line.root._replace(has_run=True)
+
+    def passes_of(self, variant: Variant) -> frozenset[str]:
+        """Those that its pattern fires."""
+        return self._lines[variant.pattern].passes
+
+    def learn(self, variant: Variant, passes: frozenset[str] | None, is_news: bool) -> None:
+        """`passes` is None unless its case passed. News is a pass or kernel with a new choice."""
         line = self._lines[variant.pattern]
-        if line.passes is None:
-            line.passes, line.is_idle = passes, not (passes and has_passed)
-        elif (
-            has_passed
-            and passes
-            and not variant.has_run
-            and len(variant.mutations) < _MOST_MUTATIONS
-        ):
+        if not variant.mutations:
+            if variant.is_static not in line.fired:
+                line.fired[variant.is_static] = passes or frozenset()
+                line.is_live |= passes is not None and bool(passes or not line.has_rewrite)
+        elif passes is None or (line.has_rewrite and not passes):
+            return
+        elif not variant.has_run and len(variant.mutations) < _MOST_MUTATIONS:
             # Most of all, one that keeps the pattern's rewrite and brings in another.
-            merit = (
-                1 + 3 * (passes >= line.passes) + 4 * bool(passes - line.passes) + 4 * bool(news)
-            )
+            keeps, brings = passes >= line.fired[variant.is_static], bool(passes - line.passes)
             line.corpus.append(variant)
-            line.merits.append(merit / len(variant.mutations) ** 2)
+            line.merits.append((1 + 3 * keeps + 4 * brings + 4 * is_news) / len(variant.mutations))
 
     def _single(self, line: _Line) -> Variant | None:
         line.singles = line.singles or iter(self._in_order(line.root.parent))
@@ -122,18 +144,18 @@ class Sweep:
         return next(filter(None, children), None)
 
     def _in_order(self, parent: Parent) -> list[tuple[str, Change]]:
-        """Every site comes once before any comes again, and the kinds of mutation take turns."""
+        """The kinds of mutation take turns, and each visits every site before it returns."""
         ranked = []
-        for kind, mutate in MUTATIONS.items():
-            changes = list(mutate(parent))
+        for kind, (propose, share) in MUTATIONS.items():
+            changes = list(propose(parent))
             self._rng.shuffle(changes)
             visits: Counter[str] = Counter()
             by_visit: list[tuple[int, int, Change]] = []
             for change in changes:
                 visits[change.site] += 1
                 by_visit.append((visits[change.site], len(by_visit), change))
-            for place, (visit, _, change) in enumerate(sorted(by_visit)):
-                ranked.append((visit + place / 10 + self._rng.random(), kind, change))
+            for place, (_, _, change) in enumerate(sorted(by_visit)):
+                ranked.append(((place + self._rng.random()) / share, kind, change))
         return [(kind, change) for _, kind, change in sorted(ranked, key=lambda each: each[0])]
 
     def _elder(self, line: _Line) -> Variant:
@@ -142,8 +164,8 @@ class Sweep:
     def _descendant(self, line: _Line) -> Variant | None:
         for _ in range(_TRIES):
             elder = self._elder(line)
-            kind = self._rng.choice(list(MUTATIONS))
-            changes = list(MUTATIONS[kind](elder.parent))
+            (kind,) = self._rng.choices(list(MUTATIONS), [m.share for m in MUTATIONS.values()])
+            changes = list(MUTATIONS[kind].propose(elder.parent))
             if changes and (child := self._child(elder, kind, self._rng.choice(changes))):
                 return child
         return None
@@ -153,7 +175,7 @@ class Sweep:
         mutations = (*elder.mutations, f"{kind}: {change.site} {change.choice}".strip())
         plain = [(mutations, change.sketch)]
         square = resized(change.sketch, equal_sizes(elder.parent))
-        squared = [((*mutations, "size: all equal"), square)] if square != change.sketch else []
+        squared = [((*mutations, SQUARED), square)] if square != change.sketch else []
         tries = squared + plain if self._rng.random() < _SHARE_SQUARED else plain + squared
         for labels, sketch in tries:
             if variant := self._variant(elder.pattern, labels, sketch):

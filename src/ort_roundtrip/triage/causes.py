@@ -1,8 +1,13 @@
 """Tell findings apart by their cause, as far as that shows from outside."""
 
 import re
+from collections import Counter
 
+from ort_roundtrip.graphs.mutations.shapes import SQUARED
+from ort_roundtrip.graphs.patterns import parse_pattern
+from ort_roundtrip.graphs.sketch import sketch_of, type_name
 from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.outcome import Finding
 
 # ORT wraps an error once for each node, subgraph and file that it passed through.
@@ -24,6 +29,8 @@ _VARYING = re.compile(
         ]
     )
 )
+# Mutations that show in a graph's operators, attributes or types.
+_PLAIN_TO_SEE = ("attribute", "attributes", "follow", "insert", "no-op", "operator", "retype")
 
 
 def gist(message: str) -> str:
@@ -46,12 +53,30 @@ def signature(finding: Finding) -> tuple[str, str]:
     return finding.symptom, " ".join([pattern, *blamed])
 
 
+def traits(case: Case, finding: Finding) -> frozenset[str]:
+    """What tells a mutant's failure from others of one pass, where no message does."""
+    if not isinstance(case.model, Mutant) or finding.symptom in ("error", "bad-layout"):
+        return frozenset()
+    sketch = sketch_of(parse_pattern("of this case", case.model.text))
+    counts = Counter(node.op for node in sketch.nodes)
+    # The mutant passed before its last mutation.
+    kinds = [each.partition(":")[0] for each in case.model.mutations if each != SQUARED][-1:]
+    return frozenset(
+        [
+            *(f"{op} {number}" for op, count in counts.items() for number in range(count)),
+            *(f"{node.op}.{name}" for node in sketch.nodes for name in node.attributes),
+            *(type_name(source.type) for source in sketch.sources.values()),
+            *(kind for kind in kinds if kind not in _PLAIN_TO_SEE),
+        ]
+    )
+
+
 def cause(smallest: Case, finding: Finding) -> tuple[object, ...]:
     """Equal for two shrunk findings that should be reported as one."""
     if finding.passes:
         # One pass can go wrong in several ways, and a wrong value says nothing of which.
         operators = () if finding.symptom == "error" else finding.operators
-        return *signature(finding), finding.passes, operators
+        return *signature(finding), finding.passes, operators, sorted(traits(smallest, finding))
     steps = tuple(
         step.tag for step in smallest.steps[: finding.steps_begun] if step.tag != "reload"
     )

@@ -7,13 +7,15 @@ search and a user's own model alike.
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
+from itertools import islice
 from typing import Any, TypeVar
 
 from ort_roundtrip.engine.run import is_well_formed
 from ort_roundtrip.graphs.registry import BLOCKS, EVERY
+from ort_roundtrip.graphs.simplify import simpler_texts
 from ort_roundtrip.values.base import Value
 from ort_roundtrip.values.case import Case, Options
-from ort_roundtrip.values.models import Block, Recipe
+from ort_roundtrip.values.models import Block, Mutant, Recipe
 from ort_roundtrip.values.steps import Externalize, FixShapes, Reload, Step
 
 V = TypeVar("V", bound=Value)
@@ -33,11 +35,12 @@ def shrink(case: Case, still_fails: Callable[[Case], bool], seconds: float) -> C
         for simplify in _PASSES:
             # After a success the pass goes on from where it was: what it tried before has failed.
             position = 0
-            while position < len(candidates := list(simplify(case))):
-                if is_better(candidates[position]):
-                    case = candidates[position]
-                else:
-                    position += 1
+            while True:
+                candidates = enumerate(islice(simplify(case), position, None), position)
+                better = next((each for each in candidates if is_better(each[1])), None)
+                if better is None:
+                    break
+                position, case = better
         if case == before:
             return case
 
@@ -66,6 +69,21 @@ def _plainer_model(case: Case) -> Iterator[Case]:
         yield from (replace(case, model=recipe) for recipe in _simpler_recipes(case.model))
 
 
+def _plainer_mutant(case: Case) -> Iterator[Case]:
+    if isinstance(mutant := case.model, Mutant):
+        for plainer in _with_defaults(mutant, keep=("text", "pattern", "mutations")):
+            yield replace(case, model=plainer)
+        if any(isinstance(step, FixShapes) for step in case.steps):
+            steps = tuple(step for step in case.steps if not isinstance(step, FixShapes))
+            yield replace(case, model=replace(mutant, shapes="static"), steps=steps)
+
+
+def _smaller_graph(case: Case) -> Iterator[Case]:
+    if isinstance(mutant := case.model, Mutant):
+        for text in simpler_texts(mutant.text):
+            yield replace(case, model=replace(mutant, text=text))
+
+
 def _plainer_steps(case: Case) -> Iterator[Case]:
     for index, step in enumerate(case.steps):
         for simpler in _simpler_steps(step):
@@ -76,6 +94,8 @@ def _plainer_steps(case: Case) -> Iterator[Case]:
 
 def _plainer_options(case: Case) -> Iterator[Case]:
     yield from (replace(case, options=options) for options in _with_defaults(case.options))
+    for config in _without_one(case.options.config):
+        yield replace(case, options=replace(case.options, config=config))
     yield replace(case, seed=0)
 
 
@@ -85,6 +105,8 @@ _PASSES = (
     _fewer_blocks,
     _fewer_steps,
     _plainer_model,
+    _plainer_mutant,
+    _smaller_graph,
     _plainer_steps,
     _plainer_options,
 )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ort_roundtrip.values.base import Value, axis
-from ort_roundtrip.values.models import ModelFile, Recipe
+from ort_roundtrip.values.models import ModelFile, Mutant, Recipe
 from ort_roundtrip.values.steps import Step
 
 
@@ -33,7 +33,7 @@ class Options(Value):
 class Case(Value):
     tag = "case"
 
-    model: Recipe | ModelFile
+    model: Recipe | Mutant | ModelFile
     steps: tuple[Step, ...] = ()
     options: Options = Options()
     seed: int = 0

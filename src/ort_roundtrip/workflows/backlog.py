@@ -1,10 +1,12 @@
 """Failing cases that a search has put aside, so that shrinking them does not stop it."""
 
 from collections import Counter
+from collections.abc import Hashable
 
 from ort_roundtrip.graphs.features import features_of
-from ort_roundtrip.triage.causes import signature
+from ort_roundtrip.triage.causes import signature, traits
 from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.outcome import Finding
 from ort_roundtrip.workflows.investigation import Investigator
 
@@ -12,7 +14,7 @@ _ORIGIN = "generated"
 # One message can have more than one cause, but seldom more than this.
 _MOST_CAUSES_PER_MESSAGE = 3
 
-Symptom = tuple[tuple[str, str], str]
+Symptom = tuple[tuple[str, str], str, Hashable]
 
 
 class Backlog:
@@ -32,7 +34,11 @@ class Backlog:
         # An error's message tells more than its stage; a crash has little else to tell it by.
         has_message = finding.symptom in ("error", "bad-layout")
         is_late = finding.stage not in ("control", "baseline")
-        symptom = signature(finding), "a step" if has_message and is_late else finding.stage
+        stage = "a step" if has_message and is_late else finding.stage
+        # Many passes go wrong with the same words, or with none.
+        is_rewrite = isinstance(case.model, Mutant) and not (has_message and is_late)
+        origin = (getattr(case.model, "pattern", ""), traits(case, finding)) if is_rewrite else None
+        symptom = signature(finding), stage, origin
         if lead := self._investigator.lead_for(case, finding, _ORIGIN):
             lead.row["count"] += 1
         elif has_message and self._investigated[symptom] >= _MOST_CAUSES_PER_MESSAGE:

@@ -10,14 +10,14 @@ from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.stopping import is_stopping
 from ort_roundtrip.storage.stamp import files_state
-from ort_roundtrip.triage.causes import cause, signature
+from ort_roundtrip.triage.causes import cause, signature, traits
 from ort_roundtrip.triage.diagnose import diagnosed
 from ort_roundtrip.triage.experiments import changed_by
 from ort_roundtrip.triage.explain import explain
 from ort_roundtrip.triage.shrink import shrink
 from ort_roundtrip.triage.triage import Triage
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.values.models import ModelFile, Mutant
 from ort_roundtrip.values.outcome import Finding, Outcome
 from ort_roundtrip.workflows.findings import Findings
 
@@ -38,6 +38,8 @@ class Lead:
     text: str
     # Of a user's model. The text holds only for as long as that is unchanged.
     files: object = None
+    # For a mutant, what its smallest graph has.
+    traits: frozenset[str] = frozenset()
 
     @property
     def signature(self) -> tuple[str, str]:
@@ -72,12 +74,16 @@ class Investigator:
 
     def lead_for(self, case: Case, finding: Finding, origin: str) -> Lead | None:
         """A lead that names passes must cure the case. Any other goes by what its case needs."""
-        features = features_of(case, finding.steps_begun)
+        features, marks = features_of(case, finding.steps_begun), traits(case, finding)
+        # A mutant's error is told by its message and its cure, whatever operators surround it.
+        goes_by_operators = not isinstance(case.model, Mutant)
 
         def explains(lead: Lead) -> bool:
+            if not finding.known and not lead.traits <= marks:
+                return False
             if finding.known or not lead.finding.passes:
                 return bool(finding.known) or lead.trigger <= features
-            if not set(lead.finding.operators) <= set(finding.operators):
+            if goes_by_operators and not set(lead.finding.operators) <= set(finding.operators):
                 return False
             cured = changed_by(case, [" ".join(["disable", *lead.finding.passes])])
             return not _shows(self._patient_for(case, finding).outcome(cured), finding)
@@ -129,7 +135,7 @@ class Investigator:
                 break
         trigger = frozenset(features_of(failed.case, seen.steps_begun, without_defaults=True))
         story = self._findings.story(failed.case, seen, row)
-        return Lead(seen, trigger, row, story, files_state(case.model))
+        return Lead(seen, trigger, row, story, files_state(case.model), traits(failed.case, seen))
 
     def _count(self, case: Case, finding: Finding, origin: str) -> Row:
         identity = repr((origin, cause(case, finding))).encode()

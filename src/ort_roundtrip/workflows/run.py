@@ -1,17 +1,22 @@
 """Run cases, keep count, and hand each failure over to be investigated."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from ort_roundtrip.engine.doubt import INVALID
 from ort_roundtrip.engine.record import Runtimes
+from ort_roundtrip.engine.screen import can_screen, screen
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.out_folder import require_folder
 from ort_roundtrip.report.publish import publish_run
 from ort_roundtrip.report.report import Report
 from ort_roundtrip.report.wording import headline
+from ort_roundtrip.runtime.releases import missing_features
 from ort_roundtrip.runtime.runtime import open_runtime
+from ort_roundtrip.search.focus import focus_of
+from ort_roundtrip.search.reach import features_of_reach
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.triage.ledger import Ledger, open_ledger
 from ort_roundtrip.triage.triage import Triage
@@ -19,12 +24,20 @@ from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Finding, Outcome
 from ort_roundtrip.workflows.findings import Findings, Origin, origin_of
 from ort_roundtrip.workflows.investigation import Investigator, Lead
+from ort_roundtrip.workflows.reaching import Reaching, survey
 
 
 class Checked(NamedTuple):
     outcome: Outcome
     # For a new finding: its smallest case, its bundle and its text.
     lead: Lead | None = None
+
+
+class Attempt(NamedTuple):
+    outcome: Outcome
+    passes: frozenset[str]
+    # A pass or a kernel has met one of the case's choices for the first time.
+    is_news: bool
 
 
 class Run:
@@ -37,6 +50,14 @@ class Run:
         )
         self.findings = Findings(settings, self.report, ledger)
         self.investigator = Investigator(self.triage, self.findings)
+        self._reaching = Reaching(self.report.reach)
+        self.focus = focus_of(settings.focus, lambda: survey(runtimes))
+
+    @property
+    def lacking(self) -> set[str]:
+        """The features that it is no use to draw."""
+        runtime, baseline = self.runtimes.runtime, self.runtimes.baseline
+        return {*missing_features(min(runtime.version, baseline.version)), *runtime.provider.limits}
 
     def header(self) -> list[str]:
         lines = [f"runtime: {self.runtimes.runtime}, seed {self.settings.seed}"]
@@ -48,8 +69,7 @@ class Run:
         """Run and count a case. A new finding is shrunk, confirmed and bundled."""
         origin = origin or origin_of(case)
         started = time.monotonic()
-        outcome = self.triage.outcome(case)
-        self.count(case, outcome, origin)
+        outcome = self.attempt(case, origin).outcome
         lead = None
         if outcome.finding and outcome.finding.fails:
             lead = self.investigator.investigate(case, outcome.finding, origin)
@@ -57,8 +77,32 @@ class Run:
             self.report.search_seconds += time.monotonic() - started
         return Checked(outcome, lead)
 
-    def count(self, case: Case, outcome: Outcome, origin: Origin) -> None:
-        report = self.report
+    def attempt(self, case: Case, origin: Origin) -> Attempt:
+        """Run and count a case, and leave any finding to the caller."""
+        with self.triage.verdict(case) as verdict:
+            outcome, record = verdict.outcome, verdict.record
+            reached = self._reaching.note(record) if origin == "generated" else set()
+        return Attempt(outcome, record.passes, self.count(case, outcome, origin, reached))
+
+    def attempt_mutants(self, cases: Sequence[Case]) -> Iterator[Attempt]:
+        """As `attempt`, but faster for the many that have nothing new to show."""
+        screened = screen([c for c in cases if can_screen(c, self.runtimes)], self.runtimes)
+        for case in cases:
+            seen = screened.get(case)
+            if not seen or (
+                seen.is_valid and self._reaching.new_marks(case, seen.source, seen.passes)
+            ):
+                yield self.attempt(case, "generated")
+                continue
+            outcome = Outcome(unsupported=None if seen.is_valid else INVALID)
+            is_news = self.count(case, outcome, "generated", features_of_reach(seen.passes))
+            yield Attempt(outcome, seen.passes, is_news)
+
+    def count(
+        self, case: Case, outcome: Outcome, origin: Origin, reached: Collection[str] = ()
+    ) -> bool:
+        """Return whether anything that it reached has met one of its choices for the first time."""
+        report, is_news = self.report, False
         report.cases[outcome.status] += 1
         report.warn(*outcome.warnings)
         if outcome.unsupported:
@@ -66,7 +110,9 @@ class Run:
         elif origin == "generated":
             # A step that never began has not been tested.
             begun = outcome.finding.steps_begun if outcome.finding else None
-            report.coverage.add(features_of(case, begun))
+            features = features_of(case, begun)
+            is_news = report.coverage.lacks(reached, features)
+            report.coverage.add(features.union(reached))
         report.unjudged.update(outcome.unjudged)
         for finding in (outcome.finding, *outcome.also):
             # The investigator counts the one that fails the case.
@@ -74,6 +120,7 @@ class Run:
                 self.findings.count(finding, origin, finding.known)
         if outcome.baseline_finding:
             self._note_baseline_fault(outcome.baseline_finding, outcome, origin)
+        return is_news
 
     def _note_baseline_fault(self, theirs: Finding, outcome: Outcome, origin: Origin) -> None:
         self.report.unjudged[

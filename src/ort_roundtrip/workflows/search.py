@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Callable
 
 from ort_roundtrip.graphs.features import features_of
-from ort_roundtrip.runtime.releases import missing_features
 from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.draw import draw_case
 from ort_roundtrip.triage.causes import signature
 from ort_roundtrip.workflows.backlog import Backlog
 from ort_roundtrip.workflows.investigation import Lead
+from ort_roundtrip.workflows.mutants import Mutants
 from ort_roundtrip.workflows.run import Run
 
 # Shares of the time for shrinking and confirming: along the way, and in all.
@@ -22,33 +22,48 @@ _USUAL_SECONDS, _SHARE_PER_FINDING = 3, 1 / 40
 _MOST_SKIPPED = 0.9
 _PROGRESS_SECONDS = 0.5
 # The heap of a process that opens session after session only grows.
-_CASES_PER_WORKER = 300
+_MOST_WEAR, _WEAR_OF_A_RECIPE = 3000, 10
 
 
 class _Search:
     def __init__(self, run: Run, stream: int, backlog: Backlog) -> None:
-        self._run, self._backlog, runtimes = run, backlog, run.runtimes
+        self._run, self._backlog = run, backlog
         self._rng = random.Random(f"{run.settings.seed}/{stream}")
-        excluded = missing_features(min(runtimes.runtime.version, runtimes.baseline.version))
-        excluded |= runtimes.runtime.provider.limits
-        self._guide = Guide(coverage=run.report.coverage, excluded=excluded)
+        self._guide = Guide(coverage=run.report.coverage, excluded=run.lacking)
+        self._mutants = Mutants(run, self._rng, self._guide) if run.focus.patterns else None
+        self._wear = self._mutants_run = self._all_run = 0
         # For each trigger: the cases that had it, and those of them that failed in its way.
         self._tried: Counter[frozenset[str]] = Counter()
         self._failed: Counter[frozenset[str]] = Counter()
 
     def try_a_case(self) -> None:
+        if self._wear >= _MOST_WEAR:
+            self._run.triage.stop_workers()
+            self._wear = 0
+        size = self._mutants.batch_size if self._mutants else 0
+        share = self._run.focus.mutant_share
+        if self._mutants and size and self._mutants_run <= share * self._all_run:
+            self._wear += size
+            self._mutants_run += size
+            self._all_run += size
+            for case, finding in self._mutants.try_a_batch():
+                self._backlog.add(case, finding)
+        else:
+            self._all_run += 1
+            self._try_a_recipe()
+
+    def _try_a_recipe(self) -> None:
         """Draw one, and run it unless it is likely to meet a fault that is already reported."""
         run = self._run
         case = draw_case(self._guide.begin(self._rng))
         features = features_of(case)
-        looming = [lead for lead in run.investigator.leads if lead.trigger <= features]
+        leads = (lead for lead in run.investigator.leads if not lead.traits)
+        looming = [lead for lead in leads if lead.trigger <= features]
         risks = (self._failed[lead.trigger] / (self._tried[lead.trigger] + 3) for lead in looming)
         if self._rng.random() < min(max(risks, default=0), _MOST_SKIPPED):
             return
-        if run.report.cases.total() % _CASES_PER_WORKER == _CASES_PER_WORKER - 1:
-            run.triage.stop_workers()
-        outcome = run.triage.outcome(case)
-        run.count(case, outcome, "generated")
+        self._wear += _WEAR_OF_A_RECIPE
+        outcome = run.attempt(case, "generated").outcome
         self._tried.update({lead.trigger for lead in looming})
         if outcome.finding and outcome.finding.fails:
             seen = signature(outcome.finding)
@@ -66,12 +81,14 @@ def explore(run: Run, seconds: float, stream: int, on_progress: Callable[[], Non
     searched_before, investigating = report.search_seconds, 0.0
     next_progress = started
     per_finding = max(seconds * _SHARE_PER_FINDING, _USUAL_SECONDS)
+    # Mutants meet faults by the dozen, which cannot all wait for the end.
+    early_share = _WHOLE_SHARE if run.focus.mutant_share > 0.5 else _EARLY_SHARE
     try:
         while (elapsed := time.monotonic() - started) < seconds:
             left, unreported = seconds - elapsed, backlog.unreported()
             reserved = min(unreported * _USUAL_SECONDS, seconds * _WHOLE_SHARE - investigating)
             is_closing = left <= reserved or (unreported and left <= _USUAL_SECONDS)
-            if backlog and (is_closing or investigating < elapsed * _EARLY_SHARE):
+            if backlog and (is_closing or investigating < elapsed * early_share):
                 # Half of a finding's share goes to confirming it in a new process.
                 backlog.investigate_next(min(per_finding, left / (unreported or 1) / 2))
                 investigating += time.monotonic() - started - elapsed

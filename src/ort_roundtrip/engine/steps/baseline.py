@@ -8,6 +8,8 @@ from ort_roundtrip.engine.reference import reference_outputs
 from ort_roundtrip.engine.sessions import closing_session, session_script
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.values.case import Case, Options
+from ort_roundtrip.values.models import Mutant
 
 _NO_KERNEL = "Could not find an implementation for"
 
@@ -15,22 +17,30 @@ _NO_KERNEL = "Could not find an implementation for"
 def run_untouched(recorder: Recorder, level: str) -> None:
     """The control has the optimizer off, and the baseline has the case's level."""
     record = recorder.record
-    options = replace(record.case.options, level=level)
+    is_control = not record.steps
+    options = control_options(record.case) if is_control else record.case.options
     opening = session_script(record, record.untouched, options=options, on=recorder.runtime)
     is_studied = not record.source.is_generated and level == record.case.options.level
     with closing_session(recorder):
         try:
             recorder.run_feeds(opening, runs_to_study(record) if is_studied else [*record.feeds])
         except WorkerFault as fault:
-            if level == "off":
+            if is_control:
                 if reason := missing_kernel(str(fault)):
                     raise Unsupported(reason) from None
                 blame_model(recorder, fault)
             raise
         if is_studied:
             recorder.record = replace(record, behaviour=study(recorder))
-    if level == "off" and record.source.is_generated:
+    if is_control and record.source.is_generated:
         recorder.answers["reference"] = reference_outputs(record, next(iter(record.feeds.values())))
+
+
+def control_options(case: Case) -> Options:
+    if isinstance(case.model, Mutant):
+        # The memory planner, and the kernels that options choose, are under test too.
+        return replace(case.options, level="off", config=(), memory_reuse=False)
+    return replace(case.options, level="off")
 
 
 def missing_kernel(message: str) -> str | None:

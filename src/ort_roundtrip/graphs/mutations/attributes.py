@@ -34,7 +34,8 @@ _TYPES = tuple(
 _PER_AXIS = {"strides": (1, 2, 3), "dilations": (1, 2), "kernel_shape": (1, 2, 3)}
 # These would make the result random, or leave its order or its precision open.
 _LEFT_ALONE = ("training_mode", "seed", "sorted", "stash_type", "precision", "momentum")
-_UNSTEADY = ("Bernoulli", "Multinomial", "RandomNormalLike", "RandomUniformLike")
+# These give random numbers, or no tensor.
+_NO_SIBLINGS = ("Bernoulli", "Multinomial", "Random", "Optional", "Sequence")
 _MOST_PERMUTATIONS, _JOINT_DRAWS, _SIBLINGS = 6, 12, 4
 
 
@@ -98,7 +99,7 @@ def _set(parent: Parent, sketch: Sketch, at: int, values: dict[str, Any]) -> Ske
     return sketch.with_nodes(at, sketch.nodes[at]._replace(attributes=kept))
 
 
-@mutation
+@mutation(share=20)
 def attribute(parent: Parent) -> Iterator[Change]:
     """Each value, on one node, and on all nodes of that operator at once."""
     sketch = parent.sketch
@@ -114,7 +115,7 @@ def attribute(parent: Parent) -> Iterator[Change]:
                     yield Change(f"every {node.kind}.{name}", value, changed)
 
 
-@mutation
+@mutation(share=8)
 def attributes(parent: Parent) -> Iterator[Change]:
     """Several of one node's at once, as some matter only together."""
     for at, node in enumerate(parent.sketch.nodes):
@@ -135,7 +136,7 @@ def _families(opset: int) -> dict[str, list[str]]:
     """For each operator, those with the same number of inputs and the same attributes."""
     families = defaultdict(list)
     names = {each.name for each in onnx.defs.get_all_schemas() if not each.domain}
-    for name in sorted(names.difference(_UNSTEADY)):
+    for name in sorted(n for n in names if not any(word in n for word in _NO_SIBLINGS)):
         schema = onnx_schema(name, opset)
         variables = {operand.variable for operand in (*schema.inputs, *schema.outputs[:1])}
         traits = {"kernel_shape", "keepdims", "axis"} & schema.attributes.keys()
@@ -144,7 +145,7 @@ def _families(opset: int) -> dict[str, list[str]]:
     return {name: family for family in families.values() for name in family}
 
 
-@mutation
+@mutation(share=3)
 def operator(parent: Parent) -> Iterator[Change]:
     """Another that takes the same operands."""
     sketch = parent.sketch

@@ -22,7 +22,7 @@ def _for_one_use(sketch: Sketch, at: int, slot: int, source: Source) -> Sketch:
     return sketch.with_sources({name: source}).with_input(at, slot, name)
 
 
-@mutation
+@mutation(share=20)
 def value(parent: Parent) -> Iterator[Change]:
     """For all that read the constant, and for each alone, so that two no longer agree."""
     sketch = parent.sketch
@@ -79,7 +79,7 @@ def _other_values(source: Source) -> Iterator[tuple[str, Source]]:
             yield "shorter", source._replace(shape=(count - 1,), values=now[1:])
 
 
-@mutation
+@mutation(share=12)
 def broadcast(parent: Parent) -> Iterator[Change]:
     """Another rank, or a narrower or wider shape, where the operator broadcasts."""
     sketch = parent.sketch
@@ -115,7 +115,7 @@ def _fits(shape: Shape, result: Shape) -> bool:
     return len(shape) <= len(result) and all(size in (1, full) for size, full in pairs)
 
 
-@mutation
+@mutation(share=4)
 def per_axis(parent: Parent) -> Iterator[Change]:
     """One scale and zero point for each index of an axis, in place of one for the tensor."""
     sketch = parent.sketch

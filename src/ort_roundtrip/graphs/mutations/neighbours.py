@@ -28,7 +28,7 @@ def _joined(first: Sketch, second: Sketch, shared: Collection[str], into: dict[s
     )
 
 
-@mutation
+@mutation(share=5)
 def twin(parent: Parent) -> Iterator[Change]:
     """A second copy that shares the weights, the inputs, or the first nodes."""
     sketch = parent.sketch
@@ -54,7 +54,7 @@ def twin(parent: Parent) -> Iterator[Change]:
         yield Change("sharing up to", node.outputs[0], _joined(sketch, sketch, shared, {}))
 
 
-@mutation
+@mutation(share=3)
 def follow(parent: Parent) -> Iterator[Change]:
     """Another pattern reads the result, with its sizes made to fit."""
     sketch = parent.sketch

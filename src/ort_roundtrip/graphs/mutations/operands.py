@@ -11,7 +11,7 @@ from ort_roundtrip.graphs.mutations.types import WEIGHT_SPANS, is_quantized
 from ort_roundtrip.graphs.sketch import Node, Shape, Source, is_float
 
 
-@mutation
+@mutation(share=10)
 def swap(parent: Parent) -> Iterator[Change]:
     """Two operands change places, or one takes both."""
     sketch = parent.sketch
@@ -27,7 +27,7 @@ def swap(parent: Parent) -> Iterator[Change]:
                 yield Change(f"{site} twice", first, twice)
 
 
-@mutation
+@mutation(share=8)
 def role(parent: Parent) -> Iterator[Change]:
     """A constant becomes an input or can be overridden, and an input becomes a constant."""
     for name, source in parent.sketch.sources.items():
@@ -53,7 +53,7 @@ def _other_roles(source: Source) -> Iterator[Source]:
         yield source._replace(role="overridable")
 
 
-@mutation
+@mutation(share=10)
 def leave_out(parent: Parent) -> Iterator[Change]:
     """An optional input, at one node and at all that read it; an optional output."""
     sketch = parent.sketch
@@ -78,7 +78,7 @@ def leave_out(parent: Parent) -> Iterator[Change]:
             yield Change(node.outputs[last], "", replace(changed, outputs=outputs))
 
 
-@mutation
+@mutation(share=10)
 def fill_in(parent: Parent) -> Iterator[Change]:
     """An optional input or output that was left out."""
     sketch = parent.sketch

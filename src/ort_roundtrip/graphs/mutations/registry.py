@@ -58,11 +58,24 @@ class Change(NamedTuple):
     sketch: Sketch
 
 
-Mutation = Callable[[Parent], Iterator[Change]]
+Propose = Callable[[Parent], Iterator[Change]]
+
+
+class Mutation(NamedTuple):
+    propose: Propose
+    # How many of its changes a sweep takes at a turn. Most go to those that most often leave a
+    # graph which a pass still takes for its own.
+    share: int
+
+
 MUTATIONS: dict[str, Mutation] = {}
 
 
-def mutation(function: Mutation) -> Mutation:
+def mutation(share: int) -> Callable[[Propose], Propose]:
     """Register a function that proposes changes. ONNX's checks weed out the invalid ones."""
-    MUTATIONS[function.__name__.replace("_", "-")] = function
-    return function
+
+    def register(propose: Propose) -> Propose:
+        MUTATIONS[propose.__name__.replace("_", "-")] = Mutation(propose, share)
+        return propose
+
+    return register

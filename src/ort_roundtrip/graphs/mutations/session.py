@@ -30,7 +30,7 @@ SESSION_OPTIONS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 
 
-@mutation
+@mutation(share=8)
 def option(parent: Parent) -> Iterator[Change]:
     sketch = parent.sketch
     kinds = {node.kind for node in sketch.nodes}
@@ -39,7 +39,7 @@ def option(parent: Parent) -> Iterator[Change]:
             yield Change(key, value, replace(sketch, config={**sketch.config, key: value}))
 
 
-@mutation
+@mutation(share=3)
 def opset(parent: Parent) -> Iterator[Change]:
     """Each opset in which one of the operators is new, since passes match by that version."""
     sketch = parent.sketch

@@ -8,13 +8,15 @@ from onnx import TensorProto
 from ort_roundtrip.graphs.mutations.registry import Change, Parent, mutation
 from ort_roundtrip.graphs.sketch import Shape, Sketch, Source
 
+# How a mutant notes that another mutation came with equal dimensions.
+SQUARED = "size: all made equal"
 _MOST_ELEMENTS = 1 << 16
 
 
 def resized(sketch: Sketch, sizes: Mapping[int, int]) -> Sketch:
     """Equal sizes are taken to be one dimension, also where a constant spells out a shape."""
     sources = {}
-    shapes = {n.inputs[1] for n in sketch.nodes if n.op in ("Reshape", "Expand")}
+    shapes = {name for n in sketch.nodes if n.op in ("Reshape", "Expand") for name in n.inputs[1:]}
     for name, source in sketch.sources.items():
         is_list = source.type == TensorProto.INT64 and source.values
         if name in shapes:
@@ -44,7 +46,7 @@ def equal_sizes(parent: Parent) -> dict[int, int]:
     return {size: sizes[len(sizes) // 2] for size in sizes}
 
 
-@mutation
+@mutation(share=5)
 def size(parent: Parent) -> Iterator[Change]:
     """One dimension becomes 1, odd, a whole block of channels, or equal to the others."""
     yield Change("all", "equal", resized(parent.sketch, equal_sizes(parent)))
@@ -55,7 +57,7 @@ def size(parent: Parent) -> Iterator[Change]:
                 yield Change(f"{old}{' to 1' if new == 1 else ''}", new, changed)
 
 
-@mutation
+@mutation(share=8)
 def rank(parent: Parent) -> Iterator[Change]:
     """One input or factor alone loses or gains an axis, or has it broadcast."""
     sketch = parent.sketch

@@ -37,7 +37,7 @@ def is_quantized(code: int) -> bool:
     return code in LIMITS
 
 
-@mutation
+@mutation(share=12)
 def retype(parent: Parent) -> Iterator[Change]:
     """Each group of values that must share a type; then all groups of one type at once."""
     groups = _type_groups(parent)

@@ -51,6 +51,7 @@ def _neighbours(code: int, shape: Shape | None) -> Iterator[list[Link]]:
         ]
     if is_float(code):
         yield [("Relu", (), {})]
+        yield [("Neg", (), {})]
         yield [("Clip", (scalar(-1), scalar(2)), {})]
         yield [("Mul", (scalar(-0.5),), {})]
         yield [("Add", (Source(code, shape[-1:] if shape else ()),), {})]
@@ -94,18 +95,18 @@ def _spliced(parent: Parent, chains: Any, constants_too: bool) -> Iterator[Chang
             yield Change(f"after {name}", label, replace(changed, outputs=outputs))
 
 
-@mutation
+@mutation(share=8)
 def no_op(parent: Parent) -> Iterator[Change]:
     """Another rewrite removes it, and the two meet."""
     return _spliced(parent, _no_ops, constants_too=True)
 
 
-@mutation
+@mutation(share=6)
 def insert(parent: Parent) -> Iterator[Change]:
     return _spliced(parent, _neighbours, constants_too=False)
 
 
-@mutation
+@mutation(share=8)
 def share(parent: Parent) -> Iterator[Change]:
     """A value is needed elsewhere too: as an output, by another node, or by a subgraph."""
     sketch = parent.sketch
@@ -130,7 +131,7 @@ def without_node(sketch: Sketch, at: int, slot: int) -> Sketch:
     return replace(sketch, nodes=nodes, outputs=outputs)
 
 
-@mutation
+@mutation(share=6)
 def remove(parent: Parent) -> Iterator[Change]:
     """A node goes, or all that follow it."""
     sketch = parent.sketch

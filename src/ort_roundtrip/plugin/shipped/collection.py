@@ -12,6 +12,7 @@ from xdist.scheduler import LoadGroupScheduling
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.session import Session
+from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.timeable import timeable_models
 from ort_roundtrip.values.models import ModelFile
 
@@ -28,6 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     """Away from the suite, name its tests from its own root, not by a chain of `../`."""
     config = session.config
+    Guide.focus = activate(config).run.focus
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     if reporter and not config.invocation_params.dir.is_relative_to(config.rootpath):
         reporter.startpath = config.rootpath
@@ -78,6 +80,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         if "own_model" in fixtures and not settings.models:
             return False
         if item.get_closest_marker("needs_baseline") and not settings.baseline:
+            return False
+        if "mutants" in fixtures and not Guide.focus.patterns:
             return False
         if not settings.explore:
             return "search" not in fixtures

@@ -8,6 +8,8 @@ from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.examples import seeded
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
+from ort_roundtrip.workflows.investigation import Lead
+from ort_roundtrip.workflows.mutants import check_mutants
 from ort_roundtrip.workflows.search import explore
 
 
@@ -22,11 +24,23 @@ def search(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callable[[],
             leads = explore(run, seconds, request.param, session.role.search_goes_on)
         finally:
             session.role.search_ends()
-        if leads:
-            texts = [f"[{n} of {len(leads)}] {lead.text}" for n, lead in enumerate(leads, 1)]
-            raise RoundtripFailed("\n\n".join(texts))
+        _fail_with(leads)
 
     return search_for_a_while
+
+
+@pytest.fixture
+def mutants(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callable[[int], None]:
+    """Check that many mutants of the patterns in focus, then fail with each new finding."""
+    session = activate(request.config)
+    seed = session.seed_for(request.node)
+    return lambda count: _fail_with(check_mutants(session.run, seed, count))
+
+
+def _fail_with(leads: list[Lead]) -> None:
+    if leads:
+        texts = [f"[{n} of {len(leads)}] {lead.text}" for n, lead in enumerate(leads, 1)]
+        raise RoundtripFailed("\n\n".join(texts))
 
 
 @pytest.fixture
