@@ -148,12 +148,11 @@ def test_escape_codes_in_an_error_do_not_reach_the_terminal(command):
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows reports a closed pipe as a bad argument")
 @pytest.mark.parametrize("words", [("audit", "model.onnx"), ("--help",), ("run", "-k", "nothing")])
-def test_closed_pipe_ends_quietly(words):
+def test_closed_pipe_ends_quietly(words, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer) as closed:
         command = (sys.executable, "-m", "ort_roundtrip", *words)
         ended = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE, text=True)
-    assert ended.stderr == ""
-    # Unbuffered, the help meets the closed pipe inside argparse, which ignores it.
-    assert ended.returncode == 141 or words == ("--help",)
+    assert (ended.returncode, ended.stderr) == (141, "")
