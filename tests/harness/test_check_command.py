@@ -88,7 +88,7 @@ def test_a_fault_within_a_wide_spread_is_found_with_the_optimizer_off(check, pla
 
 def test_a_random_model_passes_and_is_said_to_be_random(check):
     check(write(NOISY))
-    warning, nothing_external = report()["warnings"]
+    nothing_external, warning = sorted(report()["warnings"])
     assert "no tensor to externalize" in nothing_external
     assert "not deterministic (RandomNormalLike): of noisy," in warning
 
