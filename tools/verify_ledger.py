@@ -1,94 +1,121 @@
-"""Hold the ledger against every release: `python tools/verify_ledger.py [ID...]`.
+"""Hold the ledger against the releases: `python tools/verify_ledger.py [--on "V;V"] [ID...]`.
 
-Each pinned case runs on each release. It must show its bug exactly where its entry says, match
-no other entry, and its standalone script must fail too: on its first bad release or, for an
-unsteady bug, on any.
+Each pinned case runs on each release. It must show its bug exactly where its entry says, and no
+other entry may explain the same failure. On one release that has the bug, its standalone script
+must fail too, and its model, saved as a plain file, must meet the same entry.
 """
 
-import subprocess
-import sys
 import tempfile
+from argparse import ArgumentParser
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
-from ort_roundtrip.engine.trip import Runtimes
+import numpy as np
+from packaging.specifiers import SpecifierSet
 
-from ort_roundtrip.engine.run import attempt
+from ort_roundtrip.engine.record import Record, Runtimes
+from ort_roundtrip.engine.run import run_case
+from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import write_bundle
+from ort_roundtrip.report.script import script_shows
 from ort_roundtrip.runtime.releases import RELEASES
-from ort_roundtrip.runtime.runtime import Runtime, open_runtime
-from ort_roundtrip.triage.ledger import Entry, shipped_entries
-from ort_roundtrip.values.files import read_case
+from ort_roundtrip.runtime.runtime import open_runtime
+from ort_roundtrip.triage.ledger import Entry, Ledger, read_pinned, shipped_entries
+from ort_roundtrip.triage.verdict import Judge, finding_of
+from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.models import ModelFile
 
 UNSTEADY_TRIES = 20
 
 
-def script_fails(script: Path, runtime: Runtime, tries: int) -> bool:
-    for _ in range(tries):
-        done = subprocess.run([runtime.interpreter.path, script], capture_output=True, text=True)
-        if done.returncode:
-            # These would be the script's own mistakes.
-            return not any(name in done.stderr for name in ("NameError", "SyntaxError", "KeyError"))
-    return False
+def explained(
+    case: Case, entry: Entry, ledger: Ledger, runtimes: Runtimes, stack: ExitStack
+) -> list[tuple[Record, list[str]]]:
+    """Each failure, with the entries that explain it."""
+    for _ in range(UNSTEADY_TRIES if entry.is_unsteady else 1):
+        record = stack.enter_context(run_case(case, runtimes))
+        if failures := list(record.at_failures()):
+            judge = Judge(ledger, stack)
+            return [(each, [e.id for e in judge.explanations(each)]) for each in failures]
+    return []
 
 
-def complaints(
-    entry: Entry, others: list[Entry], runtimes: Runtimes, scripts: dict[str, str]
-) -> Iterator[str]:
-    case, runtime = read_case(entry.pinned_case), runtimes.runtime
-    is_listed = entry.covers(runtime.version, runtime.provider.name)
-    tries = UNSTEADY_TRIES if entry.is_unsteady else 1
-    for _ in range(tries):
-        with attempt(case, runtimes) as attempted, tempfile.TemporaryDirectory() as out:
-            finding = attempted.outcome.finding
-            if finding is None:
-                continue
-            twins = [
-                other.id
-                for other in others
-                if other.covers(runtime.version, entry.provider) and other.describes(case, finding)
-            ]
-            if not entry.describes(case, finding):
-                if is_listed or not twins:
-                    yield f"fails in another way: {twins or finding.message}"
-            elif not is_listed and not twins:
+def as_plain_file(failed: Record, folder: Path) -> Case:
+    """The same steps, on a file and inputs such as a user would give."""
+    if isinstance(failed.case.model, ModelFile):
+        return failed.case
+    (folder / "plain.onnx").write_bytes(failed.source.model.SerializeToString())
+    np.savez(folder / "inputs.npz", **failed.feeds[failed.stage.sizes or next(iter(failed.feeds))])
+    given = ModelFile(str(folder / "plain.onnx"), inputs=str(folder / "inputs.npz"))
+    return replace(failed.case, model=given)
+
+
+def complaints(entry: Entry, ledger: Ledger, runtimes: Runtimes, shown: set[str]) -> Iterator[str]:
+    is_listed = entry.is_in(runtimes.runtime)
+    everywhere = replace(entry, releases=(SpecifierSet(),))
+    ledger = Ledger(tuple(everywhere if each is entry else each for each in ledger.entries))
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        found = explained(read_pinned(entry.pinned_case), entry, ledger, runtimes, stack)
+        for failed, ids in found:
+            if not ids:
+                yield f"fails in another way: {' '.join(finding_of(failed).message.split())[:300]}"
+            elif ids == [entry.id] and not is_listed:
                 yield "shows, but is not listed"
-            elif is_listed and twins:
-                yield f"also matches {twins}"
-            elif is_listed and entry.id not in scripts:
-                script = write_bundle(Path(out), attempted, finding, True) / "reproduce.py"
-                if script_fails(script, runtime, tries):
-                    scripts[entry.id] = str(runtime.version)
-                elif not entry.is_unsteady:
-                    yield "its standalone script does not show it"
+            elif entry.id in ids and len(ids) > 1 and is_listed:
+                yield f"also matches {[each for each in ids if each != entry.id]}"
+        failed = next((failed for failed, ids in found if entry.id in ids), None)
+        if is_listed and not failed and not entry.is_unsteady:
+            yield "is listed, but does not show"
+        if not is_listed or not failed or entry.id in shown:
             return
-    if is_listed and not entry.is_unsteady:
-        yield "is listed, but does not show"
+        bundle = write_bundle(folder, failed, finding_of(failed), True)
+        tries = range(UNSTEADY_TRIES if entry.is_unsteady else 1)
+        if not any(script_shows(bundle, failed) for _ in tries):
+            return
+        shown.add(entry.id)
+        try:
+            plain = explained(as_plain_file(failed, folder), entry, ledger, runtimes, stack)
+        except InputError as error:
+            yield f"as a plain file, it is refused: {' '.join(str(error).split())[:200]}"
+            return
+        if [entry.id] not in (met := [ids for _, ids in plain]):
+            yield f"as a plain file, it meets {met or 'nothing'}"
 
 
-def main(ids: list[str]) -> int:
-    on_cpu = [e for e in shipped_entries() if e.provider == "CPUExecutionProvider" and not e.system]
-    chosen = [entry for entry in on_cpu if entry.id in ids or not ids]
+def main() -> int:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("ids", nargs="*", metavar="ID", help="default: every entry of the provider")
+    parser.add_argument("--on", default=";".join(map(str, RELEASES)), help="runtimes, with ;")
+    parser.add_argument("--provider", default="cpu")
+    arguments = parser.parse_args()
     found: dict[str, list[str]] = defaultdict(list)
-    scripts: dict[str, str] = {}
-    for release in RELEASES:
-        print(release, end=" ", flush=True)
-        with open_runtime(str(release)) as runtime:
-            runtimes = Runtimes(runtime, runtime)
-            for entry in chosen:
-                others = [other for other in on_cpu if other is not entry]
-                for complaint in complaints(entry, others, runtimes, scripts):
-                    found[f"{entry.id}: {complaint}"].append(str(release))
+    shown, listed = set(), set()
+    for spec in arguments.on.split(";"):
+        print(spec, end=" ", flush=True)
+        with open_runtime(spec, arguments.provider) as runtime:
+            runtimes, ledger = Runtimes(runtime, runtime), Ledger(tuple(shipped_entries()))
+            ledger = ledger.on(runtime.system)
+            for entry in ledger.entries:
+                if entry.provider != runtime.provider.name or entry.id not in (
+                    arguments.ids or [entry.id]
+                ):
+                    continue
+                listed.update([entry.id] if entry.is_in(runtime) else [])
+                for complaint in complaints(entry, ledger, runtimes, shown):
+                    found[f"{entry.id}: {complaint}"].append(str(runtime.version))
                 if entry.is_unsteady:
                     runtimes.stop_workers()
-    for entry in (entry for entry in chosen if entry.id not in scripts):
-        found[f"{entry.id}: its standalone script never showed it"].append("any release")
-    print(f"\n{len(chosen)} entries, {len(scripts)} shown by script, {len(found)} complaints")
-    for complaint, releases in found.items():
+    for entry_id in listed - shown:
+        found[f"{entry_id}: its standalone script never showed it"].append("any release")
+    print(f"\n{len(listed)} entries, {len(shown)} shown by script, {len(found)} complaints")
+    for complaint, releases in sorted(found.items()):
         print(f"{complaint} ({', '.join(releases)})")
     return 1 if found else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    raise SystemExit(main())

@@ -28,6 +28,7 @@ _COMMANDS = {
     "perf": "save an optimized model with onnxruntime_perf_test's flags, then verify and time it",
     "replay": "redo every step of a failure, on any runtime",
     "bisect": "name the release where a failure began or was fixed",
+    "ledger": "add a finding to a ledger of known bugs, or retire a bug that is fixed",
     "report": "merge runs into one page, with a matrix of releases and faults",
 }
 _WITHOUT_REPORT = ("rewrite", "ledger")

@@ -9,6 +9,7 @@ from ort_roundtrip.report.wording import case_text, cause_lines, fenced, where
 from ort_roundtrip.storage.tensors import clear_data
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.text import plain
+from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Finding
 
 _LONGEST_GRAPH = 4000
@@ -24,12 +25,12 @@ _SYMPTOMS = {
 }
 
 
-def title_of(failed: Record, finding: Finding) -> str:
+def title_of(case: Case, finding: Finding) -> str:
     """The operators, the symptom, and the pass or else the steps."""
     # A model may call its own operators anything.
     names = [name for name in finding.operators if name.isidentifier()]
     operators = ", ".join(names) if 0 < len(names) <= _MOST_OPERATORS else "A valid model"
-    steps = ", ".join(step.tag for step in failed.case.steps[: finding.steps_begun]) or "load"
+    steps = ", ".join(step.tag for step in case.steps[: finding.steps_begun]) or "load"
     culprit = f"from {', '.join(finding.passes)}" if finding.passes else f"on {steps}"
     return f"{operators}: {_SYMPTOMS.get(finding.symptom, finding.symptom)} {culprit}"
 
@@ -44,7 +45,7 @@ def draft_report(
     repetition = "repeats" if repeats else "did NOT repeat"
     untried = "No other release was tried: `ort-roundtrip bisect` finds the first with the fault."
     sections = [
-        f"# {title_of(failed, finding)} (ONNX Runtime {runtime.version})",
+        f"# {title_of(failed.case, finding)} (ONNX Runtime {runtime.version})",
         "## Describe the issue",
         "Neither a model's answers nor its speed should suffer from the optimizer, from where its "
         "weights are stored, or from fixed shapes. "

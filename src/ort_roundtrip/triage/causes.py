@@ -38,6 +38,12 @@ def gist(message: str) -> str:
     return _WRAPPING.sub("", " ".join(message.partition("==> Context")[0].split())).strip()
 
 
+def steady_words(finding: Finding) -> list[str]:
+    """The runs of its message that lie between the names and the numbers."""
+    text = finding.message if finding.symptom == "error" else finding.message.partition("\n")[0]
+    return _VARYING.sub("\0", gist(text)).split("\0")
+
+
 def signature(finding: Finding) -> tuple[str, str]:
     """The symptom and the message, without what changes from case to case.
 
@@ -47,8 +53,7 @@ def signature(finding: Finding) -> tuple[str, str]:
         return finding.symptom, ""
     if finding.symptom == "slower":
         return finding.symptom, " ".join(finding.facts)
-    text = finding.message if finding.symptom == "error" else finding.message.partition("\n")[0]
-    pattern = re.sub(r"#[#\s,]*", "#", _VARYING.sub("#", gist(text)))[:400]
+    pattern = re.sub(r"#[#\s,]*", "#", "#".join(steady_words(finding)))[:400]
     blamed = [fact for fact in finding.facts if fact in ("blamed-external", "blamed-shape-input")]
     return finding.symptom, " ".join([pattern, *blamed])
 

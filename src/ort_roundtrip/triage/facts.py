@@ -3,6 +3,7 @@
 A ledger entry states these, so that it fits a user's model as well as a generated one.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -17,11 +18,21 @@ from ort_roundtrip.graphs.surgery import subgraphs
 from ort_roundtrip.shapes.types import dtype_name, value_types
 from ort_roundtrip.storage.walk import bodies, held_tensors
 
-OUTLINE_FACTS = ("subgraph", "nested-subgraph", "function", "sparse", "overridable", "empty-tensor")
+OUTLINE_FACTS = (
+    "subgraph",
+    "nested-subgraph",
+    "function",
+    "sparse",
+    "overridable",
+    "empty-tensor",
+    "odd-4-bit-tensor",
+)
 CASE_FACTS = ("optimizer", "outputs")
 
 
 def holds(pattern: str, facts: frozenset[str]) -> bool:
+    if pattern.startswith("not "):
+        return not holds(pattern.removeprefix("not "), facts)
     return pattern in facts or any(fnmatchcase(fact, pattern) for fact in facts)
 
 
@@ -69,11 +80,14 @@ def outline_facts(model: onnx.ModelProto) -> Iterator[str]:
         is_tensor = kind == "tensor_type"
         yield f"type={dtype_name(value.type.tensor_type.elem_type) if is_tensor else kind[:-5]}"
     for held in held_tensors(model):
-        yield f"type={dtype_name(held.tensor.data_type)}"
+        dtype = dtype_name(held.tensor.data_type)
+        yield f"type={dtype}"
         if held.place == "sparse-values":
             yield "sparse"
         if 0 in held.tensor.dims:
             yield "empty-tensor"
+        if "int4" in dtype and math.prod(held.tensor.dims) % 2:
+            yield "odd-4-bit-tensor"
 
 
 def node_facts(model: onnx.ModelProto) -> Iterator[str]:

@@ -18,7 +18,12 @@ _OWNERS = ("in-main", "in-subgraph", "in-function")
 FILE_FACTS = (
     *("external", "external-empty", "external-condition", "external-shape-input"),
     *(f"{what}-{where}" for what in ("external", "blamed") for where in (*_PLACES, *_OWNERS)),
-    *("external-like-shape-input", "shape-inputs-inline", "large-shape-input"),
+    *(
+        "external-attribute-of-node",
+        "external-like-shape-input",
+        "shape-inputs-inline",
+        "large-shape-input",
+    ),
     *("blamed-external", "blamed-empty", "blamed-shape-input", "blamed-unused", "blamed-constant"),
     *("prepacks", "prepacks-unaligned", "source-external", "source-prepacks", "ort-format"),
     *("model-symlink", "data-symlink", "data-hard-link", "path-outside-ascii"),
@@ -52,6 +57,7 @@ def _facts(stage: Stage) -> Iterator[str]:
     shapes = shape_inputs(model)
     nodes = [node for body in bodies(model) for node in body.node]
     conditions = {node.input[0] for node in nodes if node.op_type == "If"}
+    constants = {name for node in nodes if node.op_type == "Constant" for name in node.output}
     shape_likes = {_likeness(held) for held in held_tensors(model) if held.name in shapes}
     if not any(is_external(held.tensor) and held.name in shapes for held in held_tensors(model)):
         yield "shape-inputs-inline"
@@ -66,6 +72,7 @@ def _facts(stage: Stage) -> Iterator[str]:
             "external": True,
             f"external-{held.place}": True,
             f"external-in-{held.owner}": True,
+            "external-attribute-of-node": held.place == "attribute" and held.name not in constants,
             "external-empty": size == 0,
             "external-shape-input": held.name in shapes,
             "external-like-shape-input": _likeness(held) in shape_likes and held.name not in shapes,

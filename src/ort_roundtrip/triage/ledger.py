@@ -41,8 +41,8 @@ class _Table:
     id: str
     title: str
     releases: Texts
-    stages: Texts
     symptoms: Symptom | tuple[Symptom, ...]
+    stages: Texts = STAGES
     message: str = ""
     facts: Texts = ()
     cure: Texts = ()
@@ -77,12 +77,18 @@ class Entry:
     is_unsteady: bool
     upstream: str
     notes: str
-    pinned_case: Path
+    file: Path
+
+    @property
+    def pinned_case(self) -> Path:
+        return self.file.parent / "cases" / f"{self.id}.json"
+
+    def is_in_release(self, version: Version) -> bool:
+        # A development build counts as the release that it leads to.
+        return any(Version(version.base_version) in span for span in self.releases)
 
     def covers(self, version: Version, provider: str) -> bool:
-        # A development build counts as the release that it leads to.
-        release = Version(version.base_version)
-        return provider == self.provider and any(release in span for span in self.releases)
+        return provider == self.provider and self.is_in_release(version)
 
     def is_in(self, runtime: Runtime) -> bool:
         # Every session has the CPU provider, and the loader and optimizer that go with it.
@@ -221,5 +227,5 @@ def _entry(table: _Table, is_limit: bool, path: Path) -> Entry:
         is_unsteady=table.unsteady,
         upstream=table.upstream,
         notes=table.notes,
-        pinned_case=path.parent / "cases" / f"{table.id}.json",
+        file=path,
     )

@@ -83,20 +83,16 @@ class Judge:
             return Verdict(Outcome(unsupported=why), failed)
         in_part = None
         for entry in self._suspects(failed, finding):
-            if entry.is_limit:
-                return Verdict(Outcome(unsupported=entry.title), failed)
-            known = replace(finding, known=entry.id, passes=_passes_of(entry, failed))
             if not entry.cure:
-                return Verdict(Outcome(known), failed, failed, ((known, failed),))
+                return _explained(entry, finding, failed, Verdict(Outcome(), failed))
             if (after := self._after(failed, entry)) is None:
                 continue
             if not shows(after.record, finding):
-                if self._needs_data_file(failed, finding, entry):
-                    continue
-                return _followed_by(known, failed, after)
-            if after.outcome.status != "failed":
+                if not self._needs_data_file(failed, finding, entry):
+                    return _explained(entry, finding, failed, after)
+            elif after.outcome.status != "failed":
                 # What is left of the failure is another known bug's, with the same symptom.
-                in_part = in_part or _followed_by(known, failed, after)
+                in_part = in_part or _explained(entry, finding, failed, after)
         return in_part or Verdict(Outcome(finding), failed, failed)
 
     def _suspects(self, failed: Record, finding: Finding) -> Iterator[Entry]:
@@ -142,10 +138,14 @@ class Judge:
         return after is not None and after.record.is_complete
 
 
-def _followed_by(known: Finding, failed: Record, after: Verdict) -> Verdict:
-    met = (*after.known, (known, failed))
+def _explained(entry: Entry, finding: Finding, failed: Record, after: Verdict) -> Verdict:
+    """`after` is the verdict on the cured case, whose own new fault comes first."""
+    known = replace(finding, known=entry.id, passes=_passes_of(entry, failed))
+    met = after.known if entry.is_limit else (*after.known, (known, failed))
     if after.outcome.status == "failed":
         return Verdict(after.outcome, failed, after.failed, met)
+    if entry.is_limit:
+        return Verdict(Outcome(unsupported=entry.title), failed, None, met)
     return Verdict(Outcome(known), failed, failed, met)
 
 

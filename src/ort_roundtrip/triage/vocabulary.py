@@ -59,6 +59,7 @@ def choices_of(tag: str, name: str) -> list[Any]:
 
 
 def require_fact(fact: str) -> None:
+    fact = fact.removeprefix("not ")
     key, _, value = fact.partition("=")
     tag, _, name = key.partition(".")
     if _OF_A_NODE.fullmatch(fact):

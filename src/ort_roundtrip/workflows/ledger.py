@@ -1,0 +1,177 @@
+"""Add a bug to a ledger file, or record its fix. The file keeps its comments and its layout."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from packaging.version import Version
+
+from ort_roundtrip.engine.record import Record, Runtimes
+from ort_roundtrip.engine.run import run_case
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.report.bundle import Bundle
+from ort_roundtrip.report.draft import title_of
+from ort_roundtrip.runtime.providers import provider_named
+from ort_roundtrip.runtime.releases import RELEASES
+from ort_roundtrip.runtime.runtime import open_runtime
+from ort_roundtrip.settings import Settings
+from ort_roundtrip.storage.writer import copy_data_files
+from ort_roundtrip.triage.causes import signature
+from ort_roundtrip.triage.diagnose import diagnosed
+from ort_roundtrip.triage.drafting import draft_entry, releases_around
+from ort_roundtrip.triage.ledger import (
+    LEDGER_FORMAT,
+    Entry,
+    Ledger,
+    read_ledger,
+    read_pinned,
+    shipped_entries,
+)
+from ort_roundtrip.triage.triage import Triage
+from ort_roundtrip.triage.verdict import finding_of, shows
+from ort_roundtrip.triage.vocabulary import require_among
+from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.files import read_case, read_text, write_case, write_text
+from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.values.outcome import Finding
+
+Say = Callable[[str], None]
+
+_EXPERIMENT_SECONDS = 120
+_UNSTEADY_TRIES = 20
+
+
+def add(path: Path, bundle: Bundle, settings: Settings, say: Say) -> None:
+    entries = [*shipped_entries(), *(read_ledger(path) if path.exists() else ())]
+    finding, seen = bundle.finding, Version(Version(bundle.runtime["version"]).base_version)
+    if finding.symptom == "slower":
+        raise InputError("The ledger cannot hold a slowdown. Raise --ort-margin to allow it.")
+    if finding.known:
+        raise InputError(f"The ledger has this bug already, as {finding.known}.")
+    for entry in (entry for entry in entries if entry.pinned_case.is_file()):
+        if entry.is_in_release(seen) and entry.looks_like(finding):
+            if read_case(entry.pinned_case) == bundle.case:
+                raise InputError(f"The ledger has this case already, as {entry.id}.")
+    if not finding.passes and not finding.cures:
+        finding = _diagnosed_anew(bundle, settings.runtime or str(seen))
+    table = draft_entry(
+        bundle.case, finding, title_of(bundle.case, finding), _releases(bundle, seen, say)
+    )
+    if not provider_named(bundle.runtime["provider"]).is_cpu:
+        table["provider"] = bundle.runtime["provider"]
+    taken = {entry.id for entry in entries} | {p.stem for p in (path.parent / "cases").glob("*")}
+    names = (table["id"], *(f"{table['id']}-{number}" for number in range(2, len(taken) + 3)))
+    table["id"] = next(name for name in names if name not in taken)
+    pinned = path.parent / "cases" / f"{table['id']}.json"
+    write_case(pinned, _pinned(bundle, pinned.with_suffix("")))
+    _edit(path, lambda document: document.setdefault("bug", tomlkit.aot()).append(table))
+    say(f"\n[[bug]]\n{tomlkit.dumps(table)}")
+    say(f"Added to {path}, with the pinned case {pinned}.")
+    say("Give it a title that says what goes wrong, and narrow its facts where you can.")
+
+
+def _diagnosed_anew(bundle: Bundle, spec: str) -> Finding:
+    """An older bundle has no experiments, and for some faults none helps."""
+    with open_runtime(spec, bundle.runtime["provider"]) as runtime:
+        with run_case(bundle.case, Runtimes(runtime, runtime), bundle.source) as record:
+            for failed in record.at_failures():
+                if signature(finding := finding_of(failed)) == signature(bundle.finding):
+                    return diagnosed(failed, finding, _EXPERIMENT_SECONDS)
+    raise InputError(f"{runtime} does not show this fault. Name a runtime that does with --ort.")
+
+
+def _releases(bundle: Bundle, seen: Version, say: Say) -> str:
+    def has_it(version: Version) -> bool:
+        with open_runtime(str(version)) as runtime:
+            with run_case(bundle.case, Runtimes(runtime, runtime), bundle.source) as record:
+                is_bad = shows(record, bundle.finding)
+        say(f"{version}: {'bad' if is_bad else _how_it_fared(record)}")
+        return is_bad
+
+    try:
+        if provider_named(bundle.runtime["provider"]).is_cpu and seen in RELEASES and has_it(seen):
+            return releases_around(seen, has_it)
+    except InputError as error:
+        say(f"warning: other releases could not be tried: {str(error).splitlines()[0]}")
+    return f"=={seen}"
+
+
+def _how_it_fared(record: Record) -> str:
+    return "good" if record.is_complete else f"cannot tell ({record.unsupported or 'other fault'})"
+
+
+def _pinned(bundle: Bundle, folder: Path) -> Case:
+    """A user's model is copied, as the bundle and the model may both be gone tomorrow."""
+    case, source = bundle.case, bundle.source
+    if not isinstance(case.model, ModelFile) or source.path is None:
+        return case
+    folder.mkdir(parents=True)
+    shutil.copyfile(source.path, folder / source.path.name)
+    copy_data_files(source.model, source.folder, folder)
+    return replace(case, model=replace(case.model, path=f"{folder.name}/{source.path.name}"))
+
+
+def retire(path: Path, entry_id: str, settings: Settings, say: Say) -> None:
+    """The bug is no longer known from the version of the runtime under test on."""
+    own = read_ledger(path) if path.exists() else []
+    entries = {entry.id: entry for entry in (*shipped_entries(), *own) if not entry.is_limit}
+    require_among(entry_id, entries, "bug")
+    entry = entries[entry_id]
+    with open_runtime(settings.runtime, entry.provider) as runtime:
+        fixed = Version(runtime.version.base_version)
+        if not any(map(entry.is_in_release, [fixed, *(r for r in RELEASES if r > fixed)])):
+            say(f"{entry.id} is not listed for {fixed} or later, so a return would be seen.")
+            return
+        _require_fixed(entry, Runtimes(runtime, runtime, settings.timeout), say)
+    spans = [_up_to(str(span), fixed) for span in entry.releases]
+
+    def close(document: tomlkit.TOMLDocument) -> None:
+        bugs = document.setdefault("bug", tomlkit.aot())
+        if entry not in own:
+            bugs.append(_table_of(entry))
+            _copy_pinned(entry, path.parent / "cases")
+        table = next(table for table in bugs if table["id"] == entry.id)
+        table["releases"] = spans if len(spans) > 1 else spans[0]
+
+    _edit(path, close)
+    say(f"{entry.id} is fixed from {fixed} on, in {path}. If it comes back, the run fails.")
+
+
+def _up_to(span: str, fixed: Version) -> str:
+    return ",".join([*sorted(span.split(","), reverse=True), f"<{fixed}"])
+
+
+def _require_fixed(entry: Entry, runtimes: Runtimes, say: Say) -> None:
+    if not entry.pinned_case.is_file():
+        say(f"warning: there is no {entry.pinned_case}, so the fix was not tested")
+        return
+    triage = Triage(runtimes, Ledger((entry,)).in_every_release())
+    for _ in range(_UNSTEADY_TRIES if entry.is_unsteady else 1):
+        with triage.verdict(read_pinned(entry.pinned_case)) as verdict:
+            if verdict.known or verdict.outcome.unsupported:
+                state = "still has it" if verdict.known else "cannot run its pinned case"
+                raise InputError(
+                    f"{entry.id} stays: {runtimes.runtime} {state}. "
+                    "Name the runtime that has the fix with --ort."
+                )
+
+
+def _table_of(entry: Entry) -> Any:
+    """A user's entry takes the place of the shipped one of that id."""
+    tables = tomlkit.parse(read_text(entry.file)).unwrap()["bug"]
+    return next(table for table in tables if table["id"] == entry.id)
+
+
+def _copy_pinned(entry: Entry, folder: Path) -> None:
+    if entry.pinned_case.is_file():
+        write_case(folder / entry.pinned_case.name, read_pinned(entry.pinned_case))
+
+
+def _edit(path: Path, change: Callable[[tomlkit.TOMLDocument], None]) -> None:
+    document = tomlkit.parse(read_text(path) if path.exists() else "format = 0\n")
+    document["format"] = LEDGER_FORMAT
+    change(document)
+    write_text(path.resolve(), tomlkit.dumps(document))
