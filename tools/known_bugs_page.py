@@ -20,18 +20,10 @@ These fail on every release, so no case does them.
 """
 
 
-def release_range(entry: Entry) -> str:
-    spans = []
-    for span in entry.releases:
-        first, *_, last = [release for release in RELEASES if release in span] * 2
-        spans.append(str(first) if first == last else f"{first} to {last}")
-    return ", ".join(spans)
-
-
 def table(entries: list[Entry]) -> list[str]:
     rows = [
-        "| id and pinned case | what goes wrong | symptom | releases | upstream |",
-        "|---" * 5 + "|",
+        "| id and pinned case | what goes wrong | symptom | cure | releases | upstream |",
+        "|---" * 6 + "|",
     ]
     for entry in entries:
         number = entry.upstream.rpartition("/")[2]
@@ -39,7 +31,8 @@ def table(entries: list[Entry]) -> list[str]:
             f"[{entry.id}](../fixtures/cases/{entry.id}.json)",
             f"{entry.title}. {entry.notes}".strip().replace("|", "\\|"),
             ", ".join(entry.symptoms) + (" (unsteady)" if entry.is_unsteady else ""),
-            release_range(entry),
+            ", ".join(f"`{cure}`" for cure in entry.cure),
+            entry.release_range,
             f"[{number}]({entry.upstream})" if entry.upstream else "",
         ]
         rows.append(f"| {' | '.join(cells)} |")
@@ -69,8 +62,8 @@ def page() -> str:
         "",
         f"The ledger has {len(on_cpu)} faults of ONNX Runtime's CPU build, {len(still_open)} of "
         f"them still in {newest}. Each range comes from running the pinned case on all "
-        f"{len(RELEASES)} releases from {RELEASES[0]}. Entries are told apart by trigger, message "
-        "and range, not by reading ORT's source, so two may share a root cause. An empty "
+        f"{len(RELEASES)} releases from {RELEASES[0]}. Entries are told apart by their facts, "
+        "cure and range, not by reading ORT's source, so two may share a root cause. An empty "
         "upstream cell means that we know of no report.",
         "",
         "A case that meets a bug counts as `known`, and one that meets a limit as `unsupported`. "

@@ -8,6 +8,7 @@ from typing import Any
 from ort_roundtrip.engine.compare import Outputs
 from ort_roundtrip.engine.source import Feed, Sizes, Source
 from ort_roundtrip.engine.stage import Stage
+from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Symptom
@@ -68,7 +69,7 @@ class StepRecord:
     passes: frozenset[str] = frozenset()
     # Each run of its session, in order.
     outputs: tuple[tuple[Sizes, Outputs], ...] = ()
-    # What its session said of itself and, for the control, what the reference said.
+    # What its session said of itself. The control has `reference` and `refusal` here too.
     answers: Mapping[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     failures: tuple[Failure, ...] = ()
@@ -153,6 +154,11 @@ class Record:
     def reference(self) -> Outputs:
         """What `onnx.reference` gave for the first inputs, if it could judge the model."""
         return self.steps[0].answers.get("reference", {}) if self.steps else {}
+
+    @property
+    def refusal(self) -> InputError | None:
+        """Why the control's failure seems to lie with a user's model or inputs, if it does."""
+        return self.steps[0].answers.get("refusal") if self.steps else None
 
     @property
     def expected(self) -> dict[Sizes, Outputs]:

@@ -63,13 +63,13 @@ def keep(items: Any, is_wanted: Callable[[Any], bool]) -> None:
 
 
 def separate(body: Body, operators: Iterable[str]) -> None:
-    """Put an Identity before each such node, which hides from it how its input was made."""
+    """Put an Identity on each input of such nodes, which hides from them how it was made."""
     for index in reversed(range(len(body.node))):
         node = body.node[index]
-        if node.op_type in operators and node.input:
-            copy = helper.make_node("Identity", [node.input[0]], [f"{node.output[0]}_apart"])
-            node.input[0] = copy.output[0]
-            body.node.insert(index, copy)
+        for position, name in enumerate(node.input if node.op_type in operators else ()):
+            if name:
+                node.input[position] = apart = f"{node.output[0]}_input_{position}"
+                body.node.insert(index, helper.make_node("Identity", [name], [apart]))
 
 
 def make_dense(body: Body) -> None:

@@ -77,7 +77,10 @@ class Triage:
     ) -> Verdict:
         def on(runtimes: Runtimes) -> Verdict:
             record = stack.enter_context(run_case(case, runtimes, source, observe))
-            return Judge(self.ledger, stack).verdict(record)
+            verdict = Judge(self.ledger, stack).verdict(record)
+            if verdict.outcome.status == "failed" and verdict.failed and verdict.failed.refusal:
+                raise verdict.failed.refusal
+            return verdict
 
         if not self.runtimes.are_two:
             return on(self.runtimes)

@@ -1,7 +1,8 @@
 """Add a bug to a ledger file, or record its fix. The file keeps its comments and its layout."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -52,9 +53,9 @@ def add(path: Path, bundle: Bundle, settings: Settings, say: Say) -> None:
     if finding.known:
         raise InputError(f"The ledger has this bug already, as {finding.known}.")
     for entry in (entry for entry in entries if entry.pinned_case.is_file()):
-        if entry.is_in_release(seen) and entry.looks_like(finding):
-            if read_case(entry.pinned_case) == bundle.case:
-                raise InputError(f"The ledger has this case already, as {entry.id}.")
+        is_alike = entry.is_in_release(seen) and entry.looks_like(finding)
+        if is_alike and read_case(entry.pinned_case) == bundle.case:
+            raise InputError(f"The ledger has this case already, as {entry.id}.")
     if not finding.passes and not finding.cures:
         finding = _diagnosed_anew(bundle, settings.runtime or str(seen))
     table = draft_entry(
@@ -73,21 +74,30 @@ def add(path: Path, bundle: Bundle, settings: Settings, say: Say) -> None:
     say("Give it a title that says what goes wrong, and narrow its facts where you can.")
 
 
+@contextmanager
+def _run(bundle: Bundle, spec: str) -> Iterator[Record]:
+    with (
+        open_runtime(spec, bundle.runtime["provider"]) as runtime,
+        run_case(bundle.case, Runtimes(runtime, runtime), bundle.source) as record,
+    ):
+        yield record
+
+
 def _diagnosed_anew(bundle: Bundle, spec: str) -> Finding:
     """An older bundle has no experiments, and for some faults none helps."""
-    with open_runtime(spec, bundle.runtime["provider"]) as runtime:
-        with run_case(bundle.case, Runtimes(runtime, runtime), bundle.source) as record:
-            for failed in record.at_failures():
-                if signature(finding := finding_of(failed)) == signature(bundle.finding):
-                    return diagnosed(failed, finding, _EXPERIMENT_SECONDS)
-    raise InputError(f"{runtime} does not show this fault. Name a runtime that does with --ort.")
+    with _run(bundle, spec) as record:
+        for failed in record.at_failures():
+            if signature(finding := finding_of(failed)) == signature(bundle.finding):
+                return diagnosed(failed, finding, _EXPERIMENT_SECONDS)
+    raise InputError(
+        f"{record.runtimes.runtime} does not show this fault. Name a runtime that does with --ort."
+    )
 
 
 def _releases(bundle: Bundle, seen: Version, say: Say) -> str:
     def has_it(version: Version) -> bool:
-        with open_runtime(str(version)) as runtime:
-            with run_case(bundle.case, Runtimes(runtime, runtime), bundle.source) as record:
-                is_bad = shows(record, bundle.finding)
+        with _run(bundle, str(version)) as record:
+            is_bad = shows(record, bundle.finding)
         say(f"{version}: {'bad' if is_bad else _how_it_fared(record)}")
         return is_bad
 

@@ -6,7 +6,7 @@ from ort_roundtrip.engine.own_model import blame_model, runs_to_study, study
 from ort_roundtrip.engine.recorder import Recorder
 from ort_roundtrip.engine.reference import reference_outputs
 from ort_roundtrip.engine.sessions import closing_session, session_script
-from ort_roundtrip.errors import Unsupported
+from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Mutant
@@ -28,7 +28,11 @@ def run_untouched(recorder: Recorder, level: str) -> None:
             if is_control:
                 if reason := missing_kernel(str(fault)):
                     raise Unsupported(reason) from None
-                blame_model(recorder, fault)
+                try:
+                    blame_model(recorder, fault)
+                except InputError as refusal:
+                    # Triage raises it, unless the failure is a known bug.
+                    recorder.answers["refusal"] = refusal.with_traceback(None)
             raise
         if is_studied:
             recorder.record = replace(record, behaviour=study(recorder))
