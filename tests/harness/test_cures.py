@@ -6,7 +6,18 @@ from dataclasses import replace
 import onnx
 import pytest
 
-from ort_roundtrip import Block, Case, Compile, FixShapes, Move, Externalize, ModelFile, OrtSave, Recipe, Reload
+from ort_roundtrip import (
+    Block,
+    Case,
+    Compile,
+    Externalize,
+    FixShapes,
+    ModelFile,
+    Move,
+    OrtSave,
+    Recipe,
+    Reload,
+)
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.model import generate
 from ort_roundtrip.runtime.runtime import open_runtime
@@ -92,13 +103,17 @@ def test_cure_that_only_takes_the_data_file_away_explains_nothing(run_on, plant,
 
 
 def test_fault_behind_a_known_one_is_found_and_both_are_reported(run_on, plant):
-    run = run_on(plant(FAILS_WITH_PACKS_AND_IS_WRONG_WITHOUT), LEDGER.replace("wrong-value", "error"))
+    run = run_on(
+        plant(FAILS_WITH_PACKS_AND_IS_WRONG_WITHOUT), LEDGER.replace("wrong-value", "error")
+    )
     lead = run.check(PACKED).lead
     assert (lead.row["symptom"], lead.row["cures"][0]) == ("wrong-value", "inline-weights")
     assert [row["known"] for row in run.report.findings] == ["packs", None]
 
 
-@pytest.mark.parametrize("name", ["GemmActivationFusion", "GemmTransposeFusion"], ids=["pass", "rule"])
+@pytest.mark.parametrize(
+    "name", ["GemmActivationFusion", "GemmTransposeFusion"], ids=["pass", "rule"]
+)
 def test_finding_names_the_pass_or_the_rule(run_on, plant, name):
     run = run_on(plant(WRONG_FUSION.format(name=name)))
     gemm = Block("gemm", options=(("relu", True),))
@@ -120,7 +135,8 @@ def test_known_bug_that_the_baseline_lacks_is_a_regression(
     run_on, wrong_with_packs, monkeypatch, is_local, strict, status
 ):
     monkeypatch.setattr(
-        "ort_roundtrip.workflows.run.open_runtime", lambda *given: replace(open_runtime(*given), is_local_build=is_local)
+        "ort_roundtrip.workflows.run.open_runtime",
+        lambda *given: replace(open_runtime(*given), is_local_build=is_local),
     )
     run = run_on(wrong_with_packs, baseline=sys.executable, strict=strict)
     checked = run.check(PACKED, "pinned")
@@ -138,7 +154,9 @@ def test_known_bug_that_the_baseline_has_too_is_no_regression(run_on, wrong_with
 
 def test_bug_of_the_baseline_alone_is_news_of_a_fix(run_on, plant):
     ledger = LEDGER.replace('"prepacks", ', "").replace("no-prepacks", "disable GemmSumFusion")
-    run = run_on(sys.executable, ledger, baseline=str(plant(WRONG_FUSION.format(name="GemmSumFusion"))))
+    run = run_on(
+        sys.executable, ledger, baseline=str(plant(WRONG_FUSION.format(name="GemmSumFusion")))
+    )
     outcome = run.check(Case(Recipe((Block("gemm"),)), (Externalize(), Reload()))).outcome
     assert (outcome.status, run.report.fixed_here, run.report.findings) == ("passed", ["packs"], [])
 
@@ -153,7 +171,11 @@ def test_fixed_bug_that_returns_is_new_and_is_named(run_on, wrong_with_packs):
 @pytest.mark.parametrize("name", [name for name, each in EXPERIMENTS.items() if each.suits])
 def test_experiment_keeps_the_steps_in_place_and_changes_nothing_twice(name):
     steps = (
-        *(Externalize(attributes=True, data_file="é"), Move("hard-links"), FixShapes("ort-command")),
+        *(
+            Externalize(attributes=True, data_file="é"),
+            Move("hard-links"),
+            FixShapes("ort-command"),
+        ),
         *(Compile(weights="callback-file"), OrtSave("ort", "w", prepacks=True), Reload("bytes")),
     )
     once = changed_by(Case(Recipe(), steps), [name])

@@ -8,8 +8,8 @@ from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.storage.shape_inputs import shape_inputs
 from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans, span_of
-from ort_roundtrip.triage.causes import gist
 from ort_roundtrip.storage.walk import Held, bodies, held_tensors
+from ort_roundtrip.triage.causes import gist
 
 # ORT holds a larger tensor outside the graph, as if it were external.
 _LARGEST_IN_GRAPH = 127

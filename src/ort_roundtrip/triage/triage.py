@@ -154,5 +154,5 @@ def _summed_up(verdict: Verdict) -> Verdict:
     first = outcome.finding and outcome.finding.known
     also = tuple(finding for finding, _ in verdict.known if finding.known != first)
     is_unchecked = record.source.is_generated and record.steps_begun and not record.reference
-    unjudged = (NO_REFERENCE,) if is_unchecked else ()
+    unjudged = (*outcome.unjudged, *([NO_REFERENCE] if is_unchecked else []))
     return replace(verdict, outcome=replace(outcome, also=also, unjudged=unjudged))

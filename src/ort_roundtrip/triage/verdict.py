@@ -63,6 +63,9 @@ class Judge:
             finding.known: (finding, at) for each in verdicts[::-1] for finding, at in each.known
         }
         outcome = replace(worst.outcome, warnings=record.behaviour.warnings)
+        if outcome.unsupported and record.is_complete:
+            # The limit kept one audit from judging, and stopped nothing.
+            outcome = replace(outcome, unsupported=None, unjudged=(outcome.unsupported,))
         return Verdict(outcome, record, worst.failed, tuple(known.values()))
 
     def explanations(self, failed: Record) -> list[Entry]:

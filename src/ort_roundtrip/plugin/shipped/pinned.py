@@ -36,7 +36,7 @@ def assert_as_ledger_says(
             return
         if any(each and each.known == entry.id for each in (outcome.finding, *outcome.also)):
             pytest.xfail(entry.title)
-        if outcome.unsupported == entry.title:
+        if entry.title in (outcome.unsupported, *outcome.unjudged):
             return
         if entry.is_unsteady:
             pytest.skip("a memory error, which did not show this time")
