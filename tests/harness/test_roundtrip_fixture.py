@@ -10,6 +10,7 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from ort_roundtrip import Externalize, Recipe
 from ort_roundtrip.errors import InputError
@@ -143,6 +144,25 @@ def test_hypothesis_runs_no_case_once_its_time_to_shrink_is_up(verdict, monkeypa
     with pytest.raises(RoundtripFailed):
         keeps_its_answers()
     assert len(failed) == 1
+
+
+def test_state_machine_that_asserts_in_its_teardown_fails_with_its_finding(verdict, monkeypatch):
+    monkeypatch.setattr(examples, "_SHRINK_SECONDS", 0)
+
+    steady = settings(database=None, derandomize=True)
+
+    class Machine(RuleBasedStateMachine):
+        total = 0
+
+        @rule(numbers=st.lists(st.integers(0, 9)))
+        def add(self, numbers):
+            self.total += sum(numbers)
+
+        def teardown(self):
+            verdict(model_with("Sub" if self.total > 20 else "Add"))
+
+    with pytest.raises(RoundtripFailed):
+        run_state_machine_as_test(Machine, settings=settings(steady, stateful_step_count=4))
 
 
 def test_test_that_catches_its_findings_has_each_example_checked_in_full(verdict, run):

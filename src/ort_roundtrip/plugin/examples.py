@@ -8,6 +8,7 @@ from typing import Any
 import hypothesis
 import pytest
 from hypothesis.control import current_build_context
+from hypothesis.errors import StopTest
 from hypothesis.internal.conjecture.data import ConjectureData
 
 from ort_roundtrip.triage.causes import signature
@@ -62,6 +63,9 @@ class Examples:
         if not hypothesis.currently_in_test_context():
             return self._run.check(case, origin)
         context = current_build_context()
+        if context.data.frozen:
+            # A state machine's teardown runs even for an example that Hypothesis has given up.
+            raise StopTest(context.data.testcounter)
         if context.data is not self._example:
             self._end_example()
             if self._was_final and not context.is_final:

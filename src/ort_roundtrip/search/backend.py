@@ -121,6 +121,10 @@ class Drawn(SearchStrategy[T]):
                     features, choices = [features[n] for n in left], [choices[n] for n in left]
             if guide:
                 guide.offered = features
-            return choices[data.draw_integer(0, len(choices) - 1)]
+            index = data.draw_integer(0, len(choices) - 1)
+            if guide:
+                # Hypothesis does not ask its backend for a choice that it is replaying.
+                guide.offered = None
+            return choices[index]
 
         return self._function(pick, *self._arguments)
