@@ -5,8 +5,9 @@ from functools import partial
 
 from ort_roundtrip.engine.compare import Outputs, Tolerance, arrays, first_difference
 from ort_roundtrip.engine.record import BASELINE, CONTROL, Failure, Record
+from ort_roundtrip.engine.regions.found import Localization
 from ort_roundtrip.engine.source import Sizes
-from ort_roundtrip.engine.tolerance import own_tolerance, tolerance_of
+from ort_roundtrip.engine.tolerance import distance, given_tolerance, own_tolerance, tolerance_of
 from ort_roundtrip.graphs.dtypes import Array
 
 _BASES = {CONTROL: "of onnx.reference", BASELINE: "with the optimizer off"}
@@ -21,10 +22,10 @@ def expected_of(record: Record) -> Mapping[Sizes, Outputs]:
     """What the last step is held to: the reference, the control or the baseline."""
     if record.last.step:
         return record.expected
-    if not record.source.is_generated:
-        return {}
     if record.last.name == BASELINE:
         return dict(record.steps[0].outputs)
+    if not record.source.is_generated:
+        return {}
     # It ran on the first inputs, and may have given only some of the outputs.
     return {sizes: {**got, **record.reference} for sizes, got in record.last.outputs[:1]}
 
@@ -47,18 +48,39 @@ def _not_as_expected(record: Record) -> Iterator[Failure]:
     for sizes, got in record.last.outputs:
         if sizes not in expected:
             continue
-        if found := first_difference(expected[sizes], got, tolerance, record.behaviour.unsteady):
+        where = record.last.localized.get(sizes)
+        want, have = (_unexcused(record, where, outputs) for outputs in (expected[sizes], got))
+        if found := first_difference(want, have, tolerance, record.behaviour.unsteady):
             shapes = ", ".join(f"{name} {list(a.shape)}" for name, a in record.feeds[sizes].items())
             basis = _BASES.get(record.last.name)
             about = f"inputs: {shapes}" + (f"; expected values are those {basis}" if basis else "")
-            check = _check(record, "expected", expected[sizes], tolerance)
-            yield Failure(found.symptom, f"{found.message}\n{about}", check)
+            message = "\n".join([found.message, about, *(where.sentences() if where else ())])
+            wrong = where.wrong if where else None
+            in_script = partial(_beyond_rounding, record, got) if wrong else tolerance
+            check = _check(record, "expected", expected[sizes], in_script)
+            yield Failure(found.symptom, message, check, operators=wrong.operators if wrong else ())
+
+
+def _unexcused(record: Record, where: Localization | None, outputs: Outputs) -> Outputs:
+    """Rounding excuses any difference but one that a step makes beyond the user's own tolerance."""
+    excused = where.outputs if where and where.is_rounding else {}
+    return {
+        name: value
+        for name, value in outputs.items()
+        if name not in excused or (record.last.step and given_tolerance(record, name))
+    }
+
+
+def _beyond_rounding(record: Record, got: Outputs, name: str, want: Array) -> Tolerance:
+    """A script cannot localize. So that it passes once the fault is fixed, it allows half of it."""
+    tolerance, have = tolerance_of(record, name, want), dict(arrays(got)).get(name, want)
+    return tolerance._replace(relative=max(tolerance.relative, distance(want, have) / 2))
 
 
 def _not_repeated(record: Record) -> Iterator[Failure]:
     if record.last.step or not record.last.outputs:
         return
-    tolerance = partial(own_tolerance, record, may_round_otherwise=False)
+    tolerance = partial(own_tolerance, record)
     for sizes, again in record.last.outputs[len(record.feeds) :]:
         first = record.expected[sizes]
         if found := first_difference(first, again, tolerance, record.behaviour.unsteady):

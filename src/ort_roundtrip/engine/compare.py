@@ -24,6 +24,9 @@ class Tolerance(NamedTuple):
     floor: float = 0.0
     # A difference that is allowed whatever the type, such as one step of a quantizer.
     absolute: float = 0.0
+    # The least that these measures may be. With nothing else given, they alone decide.
+    cosine: float = 0.0
+    top1: float = 0.0
 
 
 class Difference(NamedTuple):
@@ -69,6 +72,25 @@ def largest(array: Array) -> float:
     return max(float(finite.max(initial=0)), -float(finite.min(initial=0)))
 
 
+def cosine(want: Array, have: Array) -> float:
+    """The least cosine similarity of two rows, along the last axis."""
+    ours, theirs = _rows(want), _rows(have)
+    with np.errstate(all="ignore"):
+        lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+        each = np.nan_to_num(np.sum(ours * theirs, axis=1) / lengths)
+    return float(np.where((ours == theirs).all(axis=1), 1, each).min(initial=1))
+
+
+def top1_agreement(want: Array, have: Array) -> float:
+    """The share of rows whose largest value is in the same place."""
+    return float(np.mean(_rows(want).argmax(1) == _rows(have).argmax(1))) if want.size else 1.0
+
+
+def _rows(array: Array) -> Array:
+    finite = np.nan_to_num(array.astype(np.float64), posinf=1e38, neginf=-1e38)
+    return np.atleast_1d(finite).reshape(-1, max((*array.shape[-1:], 1)))
+
+
 def arrays(outputs: Outputs) -> Iterator[tuple[str, Array]]:
     """Each tensor, with sequences and maps taken apart."""
     for name, value in outputs.items():
@@ -86,6 +108,14 @@ def _wrong_values(want: Array, have: Array, tolerance: Tolerance) -> str | None:
     wrong = np.asarray(want != have)
     if not wrong.any():
         return None
+    if is_rounded(want.dtype) and (tolerance.cosine or tolerance.top1):
+        if (measured := cosine(want, have)) < (tolerance.cosine or -2):
+            return f"has a cosine similarity of {measured:.6f}, which is under {tolerance.cosine}"
+        if (measured := top1_agreement(want, have)) < tolerance.top1:
+            return f"has a top-1 agreement of {measured:.4g}, which is under {tolerance.top1}"
+        is_nan_alike = (np.isnan(want) == np.isnan(have)).all()
+        if is_nan_alike and not tolerance.relative and not tolerance.absolute:
+            return None
     allowed, gaps = "", wrong.astype(np.float64)
     if is_rounded(want.dtype) or (tolerance.absolute and want.dtype.kind in "iub"):
         limit = max(tolerance.relative * max(largest(want), tolerance.floor), tolerance.absolute)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, cycle, islice
+from itertools import cycle, islice
 
 import numpy as np
 import onnx
@@ -11,24 +11,16 @@ import onnx
 from ort_roundtrip.engine.compare import Outputs, arrays, unequal_axes
 from ort_roundtrip.engine.record import Behaviour, Record
 from ort_roundtrip.engine.recorder import Recorder
-from ort_roundtrip.engine.sessions import session_script
 from ort_roundtrip.engine.source import Sizes
-from ort_roundtrip.engine.tolerance import distance
 from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.graphs.dtypes import Array
-from ort_roundtrip.inputs.derive import derive_inputs
 from ort_roundtrip.inputs.noise import random_nodes
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.shapes.dimensions import listed
 from ort_roundtrip.shapes.types import dtype_name
-from ort_roundtrip.storage.walk import bodies
-from ort_roundtrip.values.models import ModelFile
 
 # A random output with few possible values or lengths can come out the same several times.
 _RANDOM_REPEATS = 16
-_MORE_SAMPLES = 32
-_WIDE_SPREAD = 0.01
-_QUANTIZES = re.compile("^(Dynamic)?Quantize")
 _BEYOND_RUNTIME = re.compile(
     r"Unsupported model IR version: \d+, max supported IR version: \d+"
     r"|\S+ is not a registered function/op"
@@ -81,23 +73,16 @@ def runs_to_study(record: Record) -> list[Sizes]:
 
 
 def study(recorder: Recorder) -> Behaviour:
-    """From the runs that `runs_to_study` asks for. Their session must still be open."""
+    """From the runs that `runs_to_study` asks for."""
     record = recorder.record
     first = dict(recorder.outputs[: len(record.feeds)])
-    control = record.steps[0].outputs if record.steps else ()
-    spread: dict[str, float] = {}
-    pairs = ((first[sizes], outputs) for sizes, outputs in control)
-    for optimized, outputs in chain(pairs, _more_samples(recorder)):
-        unoptimized = dict(arrays(outputs))
-        for name, want in arrays(optimized):
-            spread[name] = max(spread.get(name, 0), distance(want, unoptimized.get(name, want)))
     unsteady: dict[str, frozenset[int]] = {}
     for sizes, again in recorder.outputs[len(first) :] if _random_operators(record) else ():
         for name, axes in _differing(first[sizes], again):
             unsteady[name] = unsteady.get(name, frozenset()) | axes
     values = _values(record, first.values())
     is_telling = not all(_is_blank(array) for runs in values.values() for array in runs)
-    behaviour = Behaviour(spread, unsteady, is_telling)
+    behaviour = Behaviour(unsteady, is_telling)
     return replace(behaviour, warnings=tuple(_warnings(record, behaviour, values)))
 
 
@@ -140,12 +125,6 @@ def _warnings(record: Record, found: Behaviour, values: dict[str, list[Array]]) 
             f"the model is not deterministic ({', '.join(_random_operators(record))}): of "
             f"{listed(found.unsteady)}, only the type and the steady dimensions were compared"
         )
-    wide = [n for n, gap in found.spread.items() if gap > _WIDE_SPREAD and n not in found.unsteady]
-    if wide and not _has_rtol(record):
-        yield (
-            f"the optimizer alone moves {listed(wide)} by over {_WIDE_SPREAD:.0%}, so the "
-            "tolerance for a change of graph or runtime is wide"
-        )
     for name, runs in values.items():
         if all(map(_is_blank, runs)):
             lack = "is empty, NaN or infinite on these inputs, so it shows nothing"
@@ -154,35 +133,3 @@ def _warnings(record: Record, found: Behaviour, values: dict[str, list[Array]]) 
         else:
             continue
         yield f"output {name!r} {lack}; `check --inputs` takes real ones"
-
-
-def _has_rtol(record: Record) -> bool:
-    return isinstance(record.case.model, ModelFile) and record.case.model.rtol is not None
-
-
-def _more_samples(recorder: Recorder) -> Iterator[tuple[Outputs, Outputs]]:
-    """Outputs with the optimizer on and off, for further inputs of the same shapes.
-
-    Where activations are quantized, most inputs show no spread at all, and the few on which one
-    value rounds the other way show all of it.
-    """
-    record = recorder.record
-    case, model = record.case, record.source.model
-    quantizes = any(_QUANTIZES.search(node.op_type) for body in bodies(model) for node in body.node)
-    if not quantizes or case.options.level == "off" or _has_rtol(record):
-        return
-    options = replace(case.options, level="off")
-    off = session_script(record, record.untouched, options=options, on=recorder.runtime)
-    recorder.ask("\n".join(["optimized = session", *off]))
-    for number, (sizes, feed) in enumerate(islice(cycle(record.feeds.items()), _MORE_SAMPLES), 1):
-        alike = ModelFile("", shapes=tuple((name, array.shape) for name, array in feed.items()))
-        try:
-            sample = derive_inputs(model, alike, sizes, case.seed * _MORE_SAMPLES + number)
-            line = "result = run(optimized, sample), run(session, sample)"
-            yield recorder.ask(line, sample=sample)
-        except (InputError, WorkerFault) as error:
-            # The model may take only the values that its user gave.
-            if isinstance(error, WorkerFault) and error.symptom != "error":
-                raise
-            break
-    recorder.ask("optimized = None")

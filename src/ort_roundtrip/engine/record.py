@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ort_roundtrip.engine.compare import Outputs
+from ort_roundtrip.engine.regions.found import Localization
 from ort_roundtrip.engine.source import Feed, Sizes, Source
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
@@ -53,6 +54,10 @@ class Failure:
     check: str = ""
     # A case goes on past a fault that ORT puts up with, so that it cannot mask a wrong answer.
     is_fatal: bool = True
+    # The types of the nodes at fault, where those are known.
+    operators: tuple[str, ...] = ()
+    # What the outputs were held to, if that is none of the record's runs.
+    expected: Mapping[Sizes, Outputs] | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,8 @@ class StepRecord:
     outputs: tuple[tuple[Sizes, Outputs], ...] = ()
     # What its session said of itself. The control has `reference` and `refusal` here too.
     answers: Mapping[str, Any] = field(default_factory=dict)
+    # For each set of inputs on which a user's model gave other outputs: where that comes from.
+    localized: Mapping[Sizes, Localization] = field(default_factory=dict)
     seconds: float = 0.0
     failures: tuple[Failure, ...] = ()
 
@@ -87,8 +94,6 @@ class StepRecord:
 class Behaviour:
     """What a model does of itself, which must not be laid to a runtime."""
 
-    # How far each of the baseline's outputs is from the control's.
-    spread: Mapping[str, float] = field(default_factory=dict)
     # The outputs that are random, each with the axes whose size is.
     unsteady: Mapping[str, frozenset[int]] = field(default_factory=dict)
     # False if each output is empty or NaN on every input, which would hide any fault.

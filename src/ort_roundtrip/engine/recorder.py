@@ -89,6 +89,6 @@ class Recorder:
                 frozenset(self._passes),
                 tuple(self.outputs),
                 self.answers,
-                time.monotonic() - self._started,
+                seconds=time.monotonic() - self._started,
             )
         )

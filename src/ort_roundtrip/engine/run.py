@@ -13,6 +13,7 @@ from ort_roundtrip.engine.doubt import reconsidered
 from ort_roundtrip.engine.edits import edited
 from ort_roundtrip.engine.record import BASELINE, CONTROL, Failure, Record, Runtimes
 from ort_roundtrip.engine.recorder import PRELUDE, Recorder, ask
+from ort_roundtrip.engine.regions.appeal import appealed
 from ort_roundtrip.engine.sessions import CLOSE, session_script
 from ort_roundtrip.engine.source import Sizes, Source, source_of
 from ort_roundtrip.engine.stage import Stage
@@ -166,7 +167,7 @@ def _take(recorder: Recorder, perform: Callable[[Recorder, Any], None], how: Any
         errors.append(Failure(fault.symptom, str(fault)))
     except Unsupported as unsupported:
         reason = str(unsupported)
-    record = replace(recorder.finished(), unsupported=reason)
+    record = appealed(replace(recorder.finished(), unsupported=reason))
     # Wrong outputs come before a crash on closing their session.
     failures = [*islice(output_failures(record), 1)] or errors
     if failures and isinstance(record.case.model, Mutant):

@@ -9,10 +9,6 @@ from ort_roundtrip.engine.record import Record
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.values.models import ModelFile, Mutant
 
-# Two runs that each lie within the spread of the true value lie within twice that of each
-# other, and one run is a small sample of the spread.
-_SPREAD_FACTOR = 4
-
 
 def usual_tolerance(dtype: np.dtype[Any]) -> float:
     """About five times the worst rounding seen between two right ways to run a small graph."""
@@ -28,15 +24,19 @@ def tolerance_of(record: Record, name: str, want: Array) -> Tolerance:
         return Tolerance(usual_tolerance(want.dtype), absolute=leeway)
     if (inexact := record.source.inexact) is not None:
         return Tolerance(usual_tolerance(want.dtype), floor=1.0) if name in inexact else Tolerance()
-    return own_tolerance(record, name, want, record.stage.graph_changed or record.runtimes.are_two)
+    return own_tolerance(record, name, want)
 
 
-def own_tolerance(record: Record, name: str, want: Array, may_round_otherwise: bool) -> Tolerance:
-    """For a user's model. A change of storage alone leaves the arithmetic as it was."""
-    if isinstance(record.case.model, ModelFile) and record.case.model.rtol is not None:
-        return Tolerance(record.case.model.rtol)
-    spread = record.behaviour.spread.get(name, 0) if may_round_otherwise else 0
-    return Tolerance(max(usual_tolerance(want.dtype), _SPREAD_FACTOR * spread))
+def own_tolerance(record: Record, name: str, want: Array) -> Tolerance:
+    """For a user's model."""
+    return given_tolerance(record, name) or Tolerance(usual_tolerance(want.dtype))
+
+
+def given_tolerance(record: Record, name: str) -> Tolerance | None:
+    model = record.case.model
+    given = model.tolerances_for(name) if isinstance(model, ModelFile) else {}
+    values = (given.get(measure, 0.0) for measure in ("rtol", "", "atol", "cosine", "top1"))
+    return Tolerance(*values) if given else None
 
 
 def distance(want: Array, have: Array) -> float:

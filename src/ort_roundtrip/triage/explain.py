@@ -1,20 +1,20 @@
 """Narrow down why a user's model gave other outputs."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 from ort_roundtrip.engine.compare import Tolerance, arrays, first_difference
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.recorder import PRELUDE, ask
-from ort_roundtrip.engine.sessions import CLOSE, config_line, session_script
+from ort_roundtrip.engine.regions.sides import OBSTACLES, optimized
+from ort_roundtrip.engine.regions.walk import localize
+from ort_roundtrip.engine.sessions import CLOSE, session_script
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.engine.tolerance import distance
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import WorkerFault
-from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.walk import bodies
 from ort_roundtrip.values.steps import Reload
 
@@ -40,10 +40,7 @@ def compare_releases(record: Record, other: Runtime) -> Iterator[str]:
         ("this step's model", record.stage),
     ):
         try:
-            old, new = (
-                dict(arrays(_in_session(record, stage, on, line="result = run(session, feed)")))
-                for on in both
-            )
+            old, new = (dict(arrays(_outputs(record, stage, on))) for on in both)
         except WorkerFault:
             continue
         steady = {output: old[output] for output in old if output not in record.behaviour.unsteady}
@@ -55,28 +52,31 @@ def compare_releases(record: Record, other: Runtime) -> Iterator[str]:
             f"From {other.version} to {both[1].version}, {name}: outputs {outputs}; "
             f"operators: {operators}."
         )
+        if not is_same:
+            yield from _where_they_part(record, stage, both)
+
+
+def _where_they_part(record: Record, stage: Stage, both: Sequence[Runtime]) -> Iterator[str]:
+    feed = record.feeds[record.stage.sizes or next(iter(record.feeds))]
+    names = [v.name for v in stage.model.graph.output if v.name not in record.behaviour.unsteady]
+    with (
+        suppress(*OBSTACLES),
+        optimized(record, stage, both[0]) as old,
+        optimized(record, stage, both[1]) as new,
+    ):
+        yield from localize(old, new, feed, names, dict(record.case.options.config)).sentences()
 
 
 def _operators(record: Record, stage: Stage, runtime: Runtime) -> Counter[str] | None:
     """None if the runtime cannot save its graph, as with a provider that compiles it."""
-    with tempfile.TemporaryDirectory(dir=record.root.parent, ignore_cleanup_errors=True) as folder:
-        path = Path(folder) / "optimized.onnx"
-        saving = [
-            f"options.optimized_model_filepath = {str(path)!r}",
-            config_line("session.optimized_model_external_initializers_file_name", "weights"),
-        ]
-        try:
-            _in_session(record, stage, runtime, saving)
-        except WorkerFault:
-            return None
-        return Counter(node.op_type for body in bodies(read_model(path)) for node in body.node)
+    with suppress(*OBSTACLES), optimized(record, stage, runtime) as graph:
+        return Counter(node.op_type for body in bodies(graph.whole) for node in body.node)
+    return None
 
 
-def _in_session(
-    record: Record, stage: Stage, runtime: Runtime, options: Sequence[str] = (), line: str = ""
-) -> Any:
+def _outputs(record: Record, stage: Stage, runtime: Runtime) -> Any:
     """It needs nothing from earlier calls, as the worker may be a new one."""
-    lines = [PRELUDE, *session_script(record, stage, more_options=options, on=runtime), line]
+    lines = [PRELUDE, *session_script(record, stage, on=runtime), "result = run(session, feed)"]
     feed = record.feeds[record.stage.sizes or next(iter(record.feeds))]
     return ask(
         record, "\n".join([*lines, CLOSE]), runtime, source=str(record.untouched.path), feed=feed

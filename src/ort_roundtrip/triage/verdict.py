@@ -36,7 +36,7 @@ def finding_of(failed: Record) -> Finding:
     message = failed.failure.message.replace(str(failed.root.parent), "<tmp>")
     symptom, facts = failed.failure.symptom, file_facts(failed, message)
     nodes = (node for body in bodies(failed.source.model) for node in body.node)
-    operators = tuple(sorted({node.op_type for node in nodes} - {"Constant"}))
+    operators = failed.failure.operators or tuple(sorted({n.op_type for n in nodes} - {"Constant"}))
     return Finding(
         failed.last.name, symptom, message, failed.steps_begun, facts, operators=operators
     )

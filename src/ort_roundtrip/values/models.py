@@ -95,6 +95,15 @@ class ModelFile(Value):
     # A file of input values, in place of derived ones, or several that each hold some inputs.
     inputs: str | tuple[str, ...] | None = None
     rtol: float | None = None
+    # Further tolerances: the output, or "" for all; "rtol", "atol", "cosine" or "top1"; the value.
+    tolerances: tuple[tuple[str, str, float], ...] = ()
+
+    def tolerances_for(self, output: str) -> dict[str, float]:
+        """Those that name the output take the place of those for all."""
+        given = [*self.tolerances, *([] if self.rtol is None else [("", "rtol", self.rtol)])]
+        # The items of a sequence or a map are named `output[key]`.
+        own = {m: value for name, m, value in given if name and f"{output}[".startswith(f"{name}[")}
+        return own or {measure: value for name, measure, value in given if not name}
 
     @property
     def input_paths(self) -> list[Path]:

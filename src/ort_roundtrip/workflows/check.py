@@ -1,6 +1,6 @@
 """Check one model: its outputs after each step, then each step's speed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -8,9 +8,7 @@ from pathlib import Path
 from ort_roundtrip.costs.race import Result
 from ort_roundtrip.costs.rounds import METRICS
 from ort_roundtrip.costs.timed import Against, race_record, race_stages
-from ort_roundtrip.engine.compare import arrays
-from ort_roundtrip.engine.record import Record, StepRecord
-from ort_roundtrip.engine.tolerance import own_tolerance
+from ort_roundtrip.engine.record import BASELINE, Record, StepRecord
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.files import input_sets, named
 from ort_roundtrip.inputs.noise import silence
@@ -18,7 +16,6 @@ from ort_roundtrip.report.stages import keep_stages
 from ort_roundtrip.report.wording import finding_text
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.scratch import scratch_folder
-from ort_roundtrip.shapes.dimensions import listed
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.storage.writer import copy_data_files
@@ -36,6 +33,7 @@ from ort_roundtrip.workflows.model_case import (
     model_case,
     require_telling,
 )
+from ort_roundtrip.workflows.narration import difference_lines, input_lines
 from ort_roundtrip.workflows.run import Run
 from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row
 
@@ -44,9 +42,6 @@ Say = Callable[[str], None]
 STEP_SECONDS = 20
 # One runtime against another is the timing that can fail a check, so it gets so much longer.
 RUNTIME_FACTOR = 15
-_MOST_OUTPUTS_SHOWN = 4
-# A wider tolerance could hide a damaged weight.
-_WIDEST_TELLING = 1e-2
 
 
 def check_model(
@@ -87,56 +82,25 @@ def _check_on_one_set(
         return False
     if record.behaviour.unsteady and (quiet := _without_noise(run, given, say, level)) is not None:
         return quiet
-    is_loose = given.rtol is None and any(map(_is_loose, _tolerances(record).values()))
-    if is_loose and not record.runtimes.are_two and level != "off":
-        say("Again with the optimizer off, where the model's spread gives no slack:")
-        return _check_on_one_set(run, given, say, 0, "off")
     return True
+
+
+def _tell(say: Say, *lines: str) -> None:
+    say("\n".join(lines))
 
 
 def _narrate(run: Run, record: Record, say: Say) -> None:
     name = leg_name(record.case, record.steps_begun)
     if not record.steps_begun:
-        say("\n".join(_terms(record)))
+        _tell(say, *input_lines(record))
         require_telling(record)
+        if record.last.name == BASELINE:
+            _tell(say, "the optimizer on, against off:", *difference_lines(record))
     elif isinstance(record.last.step, Reload):
         seconds = sum(done.seconds for done in record.steps[-2:] if done.step)
-        say(f"{name}: outputs match ({seconds:.1f} s)")
+        _tell(say, f"{name}: outputs match ({seconds:.1f} s)", *difference_lines(record))
     elif isinstance(record.last.step, Externalize) and not record.stage.data_files:
         run.report.warn("the model has no tensor to externalize, so external data went untested")
-
-
-def _tolerances(record: Record) -> dict[str, tuple[float, float]]:
-    """For a change of storage and for any other, by steady output, the largest spread first."""
-    outputs = dict(arrays(next(iter(record.expected.values()))))
-    steady = [name for name in outputs if name not in record.behaviour.unsteady]
-    return {
-        name: (
-            own_tolerance(record, name, outputs[name], may_round_otherwise=False).relative,
-            own_tolerance(record, name, outputs[name], may_round_otherwise=True).relative,
-        )
-        for name in sorted(steady, key=lambda name: -record.behaviour.spread.get(name, 0))
-    }
-
-
-def _is_loose(tolerances: tuple[float, float]) -> bool:
-    return tolerances[1] > max(tolerances[0], _WIDEST_TELLING)
-
-
-def _terms(record: Record) -> Iterator[str]:
-    """The inputs and the tolerances."""
-    shapes = (listed(f"{n} {list(a.shape)}" for n, a in f.items()) for f in record.feeds.values())
-    yield from (f"inputs: {text or 'none'}" for text in dict.fromkeys(shapes))
-    tolerances = list(_tolerances(record).items())
-    for name, (tight, loose) in tolerances[:_MOST_OUTPUTS_SHOWN]:
-        both = f"{tight:.2g} for a change of storage, {loose:.2g} for one of graph or runtime"
-        allowed = f"{tight:.2g}" if tight == loose else both
-        spread = record.behaviour.spread.get(name, 0)
-        yield f"tolerance for {name}: {allowed} (own spread {spread:.2g})"
-    if rest := tolerances[_MOST_OUTPUTS_SHOWN:]:
-        yield f"{len(rest)} more outputs have no larger spread"
-    if unsteady := record.behaviour.unsteady:
-        yield f"not deterministic, so compared by type and shape alone: {listed(unsteady)}"
 
 
 def _conclude(run: Run, verdict: Verdict, say: Say) -> bool:
@@ -160,7 +124,8 @@ def _conclude(run: Run, verdict: Verdict, say: Say) -> bool:
             say(f"It goes away {' and '.join(map(worded, entry.cure))}.")
         # One that only spoils what ORT itself saves leaves the user's model usable.
         return record.is_complete or name == LEG_NAMES[OrtSave.tag]
-    say(f"{name}: FAILED, {finding.symptom}; narrowing it down\n")
+    measured = difference_lines(verdict.failed) if verdict.failed else ()
+    _tell(say, f"{name}: FAILED, {finding.symptom}; narrowing it down", *measured, "")
     say(run.investigator.investigate(case, finding, "model").text + "\n")
     return False
 

@@ -1,0 +1,229 @@
+"""Go through two graphs from one shared value to the next."""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ort_roundtrip.engine.compare import Tolerance, first_difference
+from ort_roundtrip.engine.regions.found import Drift, Localization, Region
+from ort_roundtrip.engine.regions.graph import Graph, Part, Values
+from ort_roundtrip.engine.regions.leeway import moves, narrow_weights, tight
+from ort_roundtrip.engine.regions.pairs import Pair, pairs_by_content
+from ort_roundtrip.engine.tolerance import distance
+from ort_roundtrip.graphs.dtypes import Array
+
+# A right rewrite may give an old name to a value of another scale, padding or range, and pass it
+# on through these. So a value that differs is wrong only once the difference has lasted through
+# two nodes that compute, or has reached an output.
+_PASSING_ON = {
+    "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "QuantizeLinear",
+    "Reshape", "Resize", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze",
+}  # fmt: skip
+_CONVICTING = 2.0
+# Two values that were paired by their content may only be alike.
+_WEIGHT_OF_A_GUESS = 0.5
+# What a quantized product may do depends on where its operands came from.
+_NEVER_AN_END = ("Constant", "DequantizeLinear")
+_INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulIntegerToFloat")
+_MOST_NODES_UNSEARCHED = 6
+_BYTES_BETWEEN_SWEEPS = 1 << 26
+# A rise by less is not worth a word.
+_NOTABLE_RISE = 3
+
+
+def localize(
+    ours: Graph, theirs: Graph, feed: Values, outputs: Collection[str], config: Mapping[str, str]
+) -> Localization:
+    """Hold each region of `theirs` that leads to `outputs` to the same region of `ours`."""
+    ours, theirs = ours.taking_branches(feed), theirs.taking_branches(feed)
+    return _Walk(ours, theirs, feed, outputs, config).to_the_end()
+
+
+class _Walk:
+    def __init__(
+        self,
+        ours: Graph,
+        theirs: Graph,
+        feed: Values,
+        outputs: Collection[str],
+        config: Mapping[str, str],
+    ) -> None:
+        self._ours, self._theirs, self._outputs, self._config = ours, theirs, outputs, config
+        # Their values; those of them that ours agreed with, by our names; and what ours gives
+        # when it is left to itself.
+        self._got, self._agreed, self._own = dict(feed), dict(feed), dict(feed)
+        self._drift: dict[str, float] = {}
+        # For each value that differs: the weight of the evidence, and where it began.
+        self._suspects: dict[str, tuple[float, Region, str]] = {}
+        self._searched: set[str] = set()
+        self._found, self._unswept = Localization(), 0
+        needed = set(ours.part(outputs, feed).made)
+        inner = [
+            Pair(name, name)
+            for name in theirs.part(outputs, feed).made
+            if name in needed and name not in outputs and ours.maker(name) not in _NEVER_AN_END
+        ]
+        self._queue = deque(self._by_node([*inner, *(Pair(name, name) for name in outputs)]))
+
+    def _by_node(self, pairs: list[Pair]) -> Iterator[list[Pair]]:
+        def place(pair: Pair) -> int:
+            return self._theirs.places.get(pair.theirs, -1)
+
+        return (list(group) for _, group in groupby(sorted(pairs, key=place), place))
+
+    def to_the_end(self) -> Localization:
+        results: dict[str, Any] = {}
+        while self._queue and not self._found.wrong:
+            got = self._compare(self._queue.popleft())
+            results |= {name: value for name, value in got.items() if name in self._outputs}
+            if self._unswept > _BYTES_BETWEEN_SWEEPS:
+                self._forget_the_dead()
+        return replace(self._found, outputs=results)
+
+    def _compare(self, pairs: list[Pair]) -> dict[str, Any]:
+        """Return their values, if that is the end of these pairs."""
+        our_names, their_names = [pair.ours for pair in pairs], [pair.theirs for pair in pairs]
+        mine = self._ours.part(our_names, self._agreed)
+        other = self._theirs.part(their_names, self._got)
+        got = self._theirs.compute(their_names, self._got)
+        model = self._ours.model(mine, self._agreed, our_names)
+        feeds = [
+            {name: values[name] for name in mine.inputs} for values in (self._agreed, self._own)
+        ]
+        before = max((self._drift.get(name, 0.0) for name in mine.inputs), default=0.0)
+        runs = self._ours.run(model, feeds[: 1 + bool(before)])
+        wanted, own = runs[0], runs[-1]
+        # A value of a type that cannot be fed ends no region, unless it is an output.
+        pairs = [p for p in pairs if p.ours in self._outputs or _is_tensor(got.get(p.theirs))]
+        seen = {pair.ours: pair.seen(got[pair.theirs]) for pair in pairs}
+        differing = self._differing(wanted, seen, {})
+        if differing and self._split(pairs, mine, other):
+            return {}
+        if differing:
+            leeway = moves(model, feeds[0], self._ours.run, self._config)
+            differing = self._differing(wanted, seen, leeway)
+        if differing and self._only_saturates(pairs, model, feeds[0], other):
+            region = _region(pairs[0], mine, other)
+            self._found = replace(self._found, saturated=(*self._found.saturated, region))
+            differing = {}
+        self._found = replace(self._found, regions=self._found.regions + bool(pairs))
+        for pair in pairs:
+            name, region = pair.ours, _region(pair, mine, other)
+            if name in differing:
+                self._suspect(pair, mine, region, differing[name])
+            if _is_tensor(value := got[pair.theirs]):
+                self._got[pair.theirs] = value
+                self._unswept += value.nbytes
+                if name not in differing:
+                    self._agreed[name], self._own[name] = seen[name], own[name]
+                    self._note_drift(Drift(region, before, _drift(own[name], seen[name])))
+        return got
+
+    def _differing(
+        self, wanted: Values, seen: Values, leeway: Mapping[str, float]
+    ) -> dict[str, str]:
+        def tolerance(name: str, want: Array) -> Tolerance:
+            least = tight(self._ours.maker(name), want)
+            return least._replace(absolute=max(least.absolute, leeway.get(name, 0.0)))
+
+        found = {n: first_difference({n: wanted.get(n)}, {n: seen[n]}, tolerance) for n in seen}
+        return {name: each.message.removeprefix("output ") for name, each in found.items() if each}
+
+    def _split(self, pairs: list[Pair], mine: Part, other: Part) -> bool:
+        """Look in a large region for values that the graphs share under other names."""
+        if len(other.nodes) <= _MOST_NODES_UNSEARCHED or pairs[0].theirs in self._searched:
+            return False
+        settled = {
+            *self._suspects,
+            *self._outputs,
+            *(p.ours for g in (pairs, *self._queue) for p in g),
+        }
+        ours = [
+            n for n in mine.made if n not in settled and self._ours.maker(n) not in _NEVER_AN_END
+        ]
+        theirs = [n for n in other.made if n not in self._searched | settled | {*self._got}]
+        self._searched.update(other.made)
+        if not ours or not theirs:
+            return False
+        inner = pairs_by_content(
+            self._ours.compute(ours, self._agreed), self._theirs.compute(theirs, self._got)
+        )
+        if inner:
+            self._queue.extendleft(reversed([*self._by_node(inner), pairs]))
+        return bool(inner)
+
+    def _only_saturates(
+        self, pairs: list[Pair], model: onnx.ModelProto, feed: Values, other: Part
+    ) -> bool:
+        if not any(node.op_type in _INTEGER_PRODUCTS for node in other.nodes):
+            return False
+        counterpart = self._theirs.model(other, self._got, [pair.theirs for pair in pairs])
+        if not narrow_weights(counterpart):
+            return False
+        if not narrow_weights(model):
+            # The optimizer quantized the weights itself, so there is no like to compare with.
+            return True
+        got = self._theirs.run(counterpart, [{name: self._got[name] for name in other.inputs}])[0]
+        seen = {pair.ours: pair.seen(got[pair.theirs]) for pair in pairs}
+        leeway = moves(model, feed, self._ours.run, self._config)
+        return not self._differing(self._ours.run(model, [feed])[0], seen, leeway)
+
+    def _suspect(self, pair: Pair, mine: Part, region: Region, how: str) -> None:
+        """It does not count as agreed, so later regions reach back through it."""
+        earlier = [self._suspects[name] for name in mine.made if name in self._suspects]
+        weight, region, how = max(earlier, key=lambda each: each[0], default=(0.0, region, how))
+        if pair.view:
+            weight += _WEIGHT_OF_A_GUESS
+        elif self._computes(mine):
+            weight += 1
+        self._suspects[pair.ours] = weight, region, how
+        if weight >= _CONVICTING or pair.ours in self._outputs:
+            self._found = replace(self._found, wrong=region, how=how)
+
+    def _computes(self, mine: Part) -> bool:
+        """Whether any node does, after the last value that differed."""
+        differed = [at for at, node in enumerate(mine.nodes) if node.output[0] in self._suspects]
+        later = mine.nodes[max(differed, default=-1) + 1 :]
+        return any(node.op_type not in (*_PASSING_ON, *_NEVER_AN_END) for node in later)
+
+    def _note_drift(self, drift: Drift) -> None:
+        # A value that happens to be equal, such as a scale, does not make the graphs one again.
+        self._drift[drift.region.value] = max(drift.before, drift.after)
+        found = self._found
+        if drift.after and not found.start:
+            self._found = replace(found, start=drift)
+        elif drift.before and drift.after > _NOTABLE_RISE * drift.before:
+            steepest = found.rise.after / found.rise.before if found.rise else 0
+            if drift.after / drift.before > steepest:
+                self._found = replace(found, rise=drift)
+
+    def _forget_the_dead(self) -> None:
+        """A model's inner values can take far more memory than its weights."""
+        ahead = [pair for group in self._queue for pair in group]
+        ours = self._ours.part((pair.ours for pair in ahead), self._agreed).inputs
+        theirs = self._theirs.part((pair.theirs for pair in ahead), self._got).inputs
+        self._agreed, self._own = ({n: v[n] for n in ours} for v in (self._agreed, self._own))
+        self._got, self._unswept = {name: self._got[name] for name in theirs}, 0
+
+
+def _is_tensor(value: Any) -> bool:
+    return type(value) is np.ndarray
+
+
+def _drift(own: Array, seen: Array) -> float:
+    is_equal = own is seen or np.array_equal(own, seen)
+    return 0.0 if is_equal else distance(own, seen) or float(np.finfo(np.float32).eps)
+
+
+def _region(pair: Pair, mine: Part, other: Part) -> Region:
+    nodes = [node for node in mine.nodes if node.op_type != "Constant"]
+    return Region(
+        pair.ours,
+        tuple((node.op_type, node.name or node.output[0]) for node in nodes),
+        tuple(node.op_type for node in other.nodes if node.op_type != "Constant"),
+    )
