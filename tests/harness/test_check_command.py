@@ -56,7 +56,7 @@ def write(text, head='ir_version: 8, opset_import: ["" : 17, "mine" : 1]'):
 def test_the_kv_cache_graph_passes_with_no_hints_and_each_step_is_timed(run):
     output = run("check", MODELS / "attention_kv_cache.onnxtxt", "--timing-seconds=1", code=0)
     assert output.count("outputs match") == 4
-    assert "tolerance for logits: 1e-05" in output
+    assert "logits: identical (allowed: 1e-05)" in output
     timed = {(row["name"], row["against"]) for row in report()["timings"]}
     assert timed == {(name, "step") for name in ("externalized", "shapes fixed", "saved by ORT")}
 
@@ -71,19 +71,19 @@ def test_a_difference_is_traced_to_its_step_and_to_the_optimizer(check, plant):
     assert Path("out", report()["findings"][0]["bundle"], "reproduce.py").is_file()
 
 
-def test_the_spread_gives_no_slack_to_a_change_of_storage_but_rtol_does(check, plant):
+def test_a_change_of_storage_gets_no_slack_but_that_of_rtol(check, plant):
     python = plant(scaling("session.has_data_file", 1.0005))
     output = check(QUANTIZED, f"--ort={python}", code=1)
     assert "externalized: FAILED" in output
     assert "It goes away with the weights inline" in output
-    assert "tolerance for y: 0.001" in check(QUANTIZED, f"--ort={python}", "--rtol=1e-3")
+    output = check(QUANTIZED, f"--ort={python}", "--rtol=1e-3")
+    assert "y: 0.0005 apart, cosine 1.000000, top-1 100.0% (allowed: 0.001)" in output
 
 
-def test_a_fault_within_a_wide_spread_is_found_with_the_optimizer_off(check, plant):
-    python = plant(scaling(f"{IS_OPTIMIZED} or {IS_FIXED}", f"1.1 if {IS_OPTIMIZED} else 1.01"))
-    first, second = check(MLP, f"--ort={python}", code=1).split("Again with the optimizer off")
-    assert first.count("outputs match") == 4
-    assert "shapes fixed: FAILED" in second
+def test_the_optimizers_own_error_excuses_nothing(check, plant):
+    output = check(MLP, f"--ort={plant(scaling(IS_OPTIMIZED, 1.1))}", code=1)
+    assert "as given: FAILED" in output
+    assert "the cause is not in the optimized graph" in output
 
 
 def test_a_random_model_passes_and_is_said_to_be_random(check):

@@ -25,7 +25,7 @@ def test_check_passes_with_no_hints(shell, name):
 
 
 @pytest.mark.parametrize("seed", [4, 8])
-def test_the_spread_of_quantized_minilm_is_found_where_the_first_inputs_hide_it(shell, seed):
+def test_quantized_minilm_passes_on_other_inputs(shell, seed):
     model = download("minilm-quantized")
     ran = shell.command("check", model, "--timing-seconds=0", f"--ort-seed={seed}")
     assert ran.code == 0, ran.output

@@ -14,7 +14,7 @@ _BASES = {CONTROL: "of onnx.reference", BASELINE: "with the optimizer off"}
 
 
 def output_failures(record: Record) -> Iterator[Failure]:
-    for check in (_not_dense, _not_as_expected, _not_repeated, _not_fixed, _left_to_the_cpu):
+    for check in (_not_dense, _not_repeated, _not_as_expected, _not_fixed, _left_to_the_cpu):
         yield from check(record)
 
 

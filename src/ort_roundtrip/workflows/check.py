@@ -1,6 +1,6 @@
 """Check one model: its outputs after each step, then each step's speed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -14,15 +14,19 @@ from ort_roundtrip.inputs.files import input_sets, named
 from ort_roundtrip.inputs.noise import silence
 from ort_roundtrip.report.stages import keep_stages
 from ort_roundtrip.report.wording import finding_text
+from ort_roundtrip.runtime.releases import RELEASES
+from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.triage.experiments import worded
+from ort_roundtrip.triage.ledger import Entry
 from ort_roundtrip.triage.verdict import Verdict
 from ort_roundtrip.values.case import Options
 from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.values.outcome import Finding
 from ort_roundtrip.values.steps import Externalize, OrtSave, Reload
 from ort_roundtrip.workflows.investigation import Lead
 from ort_roundtrip.workflows.model_case import (
@@ -120,14 +124,23 @@ def _conclude(run: Run, verdict: Verdict, say: Say) -> bool:
         return True
     if not finding.fails and (entry := run.ledger.get(finding.known)):
         say(f"{name}: known bug {entry.id}: {entry.title}\n{finding_text(case, finding)}")
-        if entry.cure:
-            say(f"It goes away {' and '.join(map(worded, entry.cure))}.")
+        _tell(say, *_workarounds(entry, finding, run.runtimes.runtime))
         # One that only spoils what ORT itself saves leaves the user's model usable.
         return record.is_complete or name == LEG_NAMES[OrtSave.tag]
     measured = difference_lines(verdict.failed) if verdict.failed else ()
     _tell(say, f"{name}: FAILED, {finding.symptom}; narrowing it down", *measured, "")
     say(run.investigator.investigate(case, finding, "model").text + "\n")
     return False
+
+
+def _workarounds(entry: Entry, finding: Finding, runtime: Runtime) -> Iterator[str]:
+    if entry.cure:
+        yield f"It goes away {' and '.join(map(worded, entry.cure))}."
+    if finding.passes:
+        yield f"To work around it: InferenceSession(..., disabled_optimizers={[*finding.passes]})"
+    later = (release for release in RELEASES if release > runtime.version)
+    fixed = next((r for r in later if not entry.covers(r, entry.provider)), None)
+    yield f"The first release without it is {fixed}." if fixed else "No release has fixed it yet."
 
 
 def _time(

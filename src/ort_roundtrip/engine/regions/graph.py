@@ -57,7 +57,7 @@ class Graph:
     def __init__(self, model: onnx.ModelProto, folders: Sequence[Path], run: Runner) -> None:
         """A data file is in the first of `folders` that has it."""
         self.whole, self._folders, self.run = model, folders, run
-        self._declared = {value.name: value for value in model.graph.input}
+        self._declared: dict[str, onnx.ValueInfoProto] = {v.name: v for v in model.graph.input}
         self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
         self._sparse = {each.values.name: each for each in model.graph.sparse_initializer}
         self._index(list(model.graph.node))

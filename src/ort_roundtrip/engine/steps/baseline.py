@@ -9,7 +9,7 @@ from ort_roundtrip.engine.sessions import closing_session, session_script
 from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.values.case import Case, Options
-from ort_roundtrip.values.models import Mutant
+from ort_roundtrip.values.models import ModelFile, Mutant
 
 _NO_KERNEL = "Could not find an implementation for"
 
@@ -44,6 +44,8 @@ def control_options(case: Case) -> Options:
     if isinstance(case.model, Mutant):
         # The memory planner, and the kernels that options choose, are under test too.
         return replace(case.options, level="off", config=(), memory_reuse=False)
+    if isinstance(case.model, ModelFile) and case.options.level != "off":
+        return replace(case.options, level="off", memory_reuse=False)
     return replace(case.options, level="off")
 
 
