@@ -1,14 +1,15 @@
 """The ledger is read strictly, and an entry matches only its own fault."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from packaging.version import Version
 
-from ort_roundtrip import Block, Case, Finding, OrtSave, Recipe, Reload
+from ort_roundtrip import Block, Case, Finding, ModelFile, OrtSave, Recipe, Reload
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.locations import suite_root
-from ort_roundtrip.triage.ledger import open_ledger, read_ledger, shipped_entries
+from ort_roundtrip.triage.ledger import open_ledger, read_ledger, read_pinned, shipped_entries
 from ort_roundtrip.values.files import read_case
 
 LEDGER = """\
@@ -149,7 +150,8 @@ def test_pinned_cases_and_shipped_entries_pair_off():
     pinned = sorted((suite_root() / "fixtures" / "cases").glob("*.json"))
     assert sorted(entry.pinned_case for entry in shipped_entries()) == pinned
     for path in pinned:
-        assert isinstance(read_case(path).model, Recipe), f"{path.name} needs a file"
+        model = read_pinned(path).model
+        assert not isinstance(model, ModelFile) or Path(model.path).is_relative_to(path.parent)
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,7 @@ class _Table:
     provider: str = "cpu"
     system: Literal["Linux", "Windows", "Darwin"] | None = None
     unsteady: bool = False
+    some_processors: bool = False
     upstream: str = ""
     notes: str = ""
 
@@ -75,6 +76,8 @@ class Entry:
     trigger: tuple[Part, ...]
     # A memory error: it may not show each time, and it may spoil the process for later cases.
     is_unsteady: bool
+    # It hangs on which kernels the processor has, so its pinned case need not show it here.
+    is_of_some_processors: bool
     upstream: str
     notes: str
     file: Path
@@ -225,6 +228,7 @@ def _entry(table: _Table, is_limit: bool, path: Path) -> Entry:
         cure=listed(table.cure),
         trigger=listed(table.trigger),
         is_unsteady=table.unsteady,
+        is_of_some_processors=table.some_processors,
         upstream=table.upstream,
         notes=table.notes,
         file=path,

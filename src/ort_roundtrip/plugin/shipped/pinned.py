@@ -40,6 +40,8 @@ def assert_as_ledger_says(
             return
         if entry.is_unsteady:
             pytest.skip("a memory error, which did not show this time")
+        if entry.is_of_some_processors:
+            pytest.skip("a fault of some processors' kernels, which did not show on this one")
         if not (runtime.is_on_the_ledgers_platform or entry.system):
             pytest.skip(f"not seen on {runtime.system}: {outcome.unsupported or 'no fault'}")
         if runtime.is_known_release and not runtimes.are_two:
