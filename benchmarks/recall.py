@@ -7,14 +7,19 @@ import argparse
 import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 
-from packaging.version import Version
 from searching import search_report
 
-from ort_roundtrip.report.bundle import read_bundle
+from ort_roundtrip.engine.record import Runtimes
+from ort_roundtrip.engine.run import run_case
+from ort_roundtrip.report.bundle import Bundle, read_bundle
+from ort_roundtrip.runtime.runtime import open_runtime
+from ort_roundtrip.triage.causes import signature
 from ort_roundtrip.triage.ledger import open_ledger
+from ort_roundtrip.triage.verdict import Judge, finding_of
 
 RELEASES = ["1.19.2", "1.22.1", "1.23.0", "1.24.1", "1.29.0", "1.32.0"]
 # The faults that were known before the search existed. It must find each on every seed.
@@ -37,18 +42,28 @@ REQUIRED = {
 LEDGER = open_ledger(None).on("Linux")
 
 
+def entries_for(bundle: Bundle, runtimes: Runtimes) -> list[str]:
+    """Those whose cure removes the bundle's failure."""
+    with ExitStack() as stack:
+        record = stack.enter_context(run_case(bundle.case, runtimes, bundle.source))
+        for failed in record.at_failures():
+            if signature(finding_of(failed)) == signature(bundle.finding):
+                return [entry.id for entry in Judge(LEDGER, stack).explanations(failed)][:1]
+    return []
+
+
 def search(release: str, seed: int, seconds: float, out: Path) -> set[str]:
     """The ids of the ledger entries that the search's findings match."""
     folder = out / f"{release}-seed-{seed}"
     report = search_report(seconds, seed, folder, f"--ort={release}", "--ort-ledger=off")
     found, unlisted = set(), []
-    for row in report["findings"]:
-        bundle = read_bundle(folder / row["bundle"])
-        entry = LEDGER.match(bundle.case, bundle.finding, Version(release), bundle.provider)
-        if entry and row["origin"] == "generated":
-            found.add(entry.id)
-        else:
-            unlisted.append(f"\n    not in the ledger: {folder / row['bundle']}")
+    with open_runtime(release) as runtime:
+        for row in report["findings"]:
+            names = entries_for(read_bundle(folder / row["bundle"]), Runtimes(runtime, runtime))
+            if names and row["origin"] == "generated":
+                found.update(names)
+            else:
+                unlisted.append(f"\n    not in the ledger: {folder / row['bundle']}")
     print(
         f"{release}, seed {seed}: {sum(report['cases'].values())} cases, "
         f"{len(report['findings'])} findings, {len(found)} ledger entries{''.join(unlisted)}",

@@ -12,6 +12,7 @@ from ort_roundtrip.graphs.scope import COLUMNS, Result
 from ort_roundtrip.graphs.site import Site
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import OPTIONS
+from ort_roundtrip.triage.experiments import EXPERIMENTS
 from ort_roundtrip.triage.ledger import read_ledger
 from ort_roundtrip.triage.triage import Triage
 from ort_roundtrip.values.files import read_case
@@ -46,7 +47,7 @@ def test_examples_of_the_formats_can_be_read(tmp_path):
 @pytest.fixture
 def example_block():
     names = {"block": registry.block, "Site": Site, "Result": Result, "COLUMNS": COLUMNS}
-    exec(example("docs/architecture.md", "python"), names)
+    exec(example("docs/extending.md", "python"), names)
     yield Block("leaky", holder="constant", owners=("loop",), options=(("negated", True),))
     del registry.BLOCKS["leaky"]
 
@@ -56,3 +57,9 @@ def test_example_block_makes_the_round_trip(example_block):
     with open_runtime(None) as runtime:
         outcome = Triage(Runtimes(runtime, runtime)).outcome(Case(Recipe((example_block,)), steps))
     assert outcome.status == "passed"
+
+
+def test_each_experiment_is_in_the_page_of_formats():
+    table = text_of("docs/formats.md").partition("### Cures")[2].partition("###")[0]
+    cells = " ".join(row.split("|")[1] for row in table.splitlines() if row.startswith("|"))
+    assert sorted(re.findall(r"`([a-z-]+)", cells)) == sorted(EXPERIMENTS)

@@ -10,7 +10,6 @@ from ort_roundtrip import Block, Case, Finding, ModelFile, OrtSave, Recipe, Relo
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.triage.ledger import open_ledger, read_ledger, read_pinned, shipped_entries
-from ort_roundtrip.values.files import read_case
 
 LEDGER = """\
 format = 1

@@ -3,6 +3,7 @@
 The samples in formats/ are never regenerated. A new format gets new samples beside them.
 """
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -10,10 +11,12 @@ import pytest
 from packaging.version import Version
 
 from ort_roundtrip import Block, Case, Externalize, Recipe, Reload
+from ort_roundtrip.graphs.model import generate
 from ort_roundtrip.report.bundle import read_bundle
 from ort_roundtrip.report.report import read_report
 from ort_roundtrip.triage.ledger import read_ledger
 from ort_roundtrip.values.base import to_json
+from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import read_case
 
 SAMPLES = Path(__file__).with_name("formats")
@@ -60,3 +63,21 @@ def test_bundle():
 def test_bundle_still_reproduces_its_fault(shell):
     ran = shell.command("replay", SAMPLES / "bundle", "--ort=1.30.0")
     assert ran.last_line.startswith("reproduced on onnxruntime 1.30.0"), ran.output
+
+
+def test_stored_recipe_builds_the_graph_weights_and_inputs_that_it_did():
+    for sample in stored("built.json"):
+        case = decoded(sample["case"], Case, "built.json")
+        built = generate(case.model, case.seed, 21)
+        parts = [
+            built.model.SerializeToString(),
+            *(a.tobytes() for a in built.feeds((2, 3)).values()),
+        ]
+        assert hashlib.sha256(b"".join(parts)).hexdigest()[:16] == sample["digest"], case
+
+
+def test_ledger_of_format_2():
+    bug, limit = read_ledger(SAMPLES / "ledger-2.toml")
+    assert bug.facts == (("op=Gemm", "op=MatMul"), ("not subgraph",), ("Gemm.alpha",))
+    assert bug.cure == ("disable GemmSumFusion", "inline-below 128")
+    assert (bug.is_of_some_processors, limit.is_limit, limit.cure) == (True, True, ())
