@@ -9,6 +9,8 @@ from typing import Any
 
 GATE_SEED = 1
 DEFAULT_OUT = "ort-report"
+# Names our part of what xdist passes between its processes.
+XDIST_KEY = "ort_roundtrip"
 _MARGIN_PERCENT = 5.0
 
 

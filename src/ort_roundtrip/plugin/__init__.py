@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
-from ort_roundtrip.settings import add_options, any_given
+from ort_roundtrip.settings import XDIST_KEY, add_options, any_given
 
 if TYPE_CHECKING:
     from ort_roundtrip.plugin.fixtures import Roundtrip
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from ort_roundtrip.plugin.stopwatch import Stopwatch
 
 _SESSION = "ort-roundtrip-session"
-# Names our part of what xdist passes between its processes.
-XDIST_KEY = "ort_roundtrip"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from ort_roundtrip.errors import ModelChanged, is_out_of_room, usage_message
 from ort_roundtrip.out_folder import withdraw_report
-from ort_roundtrip.plugin import XDIST_KEY
+from ort_roundtrip.settings import XDIST_KEY
 from ort_roundtrip.text import is_utf8, plain
 
 

@@ -6,31 +6,41 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import pytest
 from _pytest.junitxml import xml_key
 
-from ort_roundtrip.plugin import XDIST_KEY
 from ort_roundtrip.plugin.junit import count_findings
 from ort_roundtrip.plugin.progress import SearchProgress
 from ort_roundtrip.plugin.relay import END, Message, Receiver, Sender
 from ort_roundtrip.report.terminal import summary_lines
 from ort_roundtrip.report.wording import nearby
+from ort_roundtrip.settings import XDIST_KEY, Settings
 from ort_roundtrip.stopping import is_stopping, stop_from_another_thread
-
-if TYPE_CHECKING:
-    from ort_roundtrip.plugin.session import Session
+from ort_roundtrip.workflows.run import Run
 
 # How long workers get, after Ctrl-C, to bundle what they have found.
 _PARTING_SECONDS = 30
 _IN_RED = ("NEW", "REGRESSION", "FAILED")
 
 
+class Host(Protocol):
+    """What a role needs of its pytest run."""
+
+    settings: Settings
+    wanted_round_trips: bool
+
+    @property
+    def run(self) -> Run: ...
+
+    def close(self) -> None: ...
+
+
 class Reporter:
     """In the process that the user started, with or without workers."""
 
-    def __init__(self, session: "Session", config: pytest.Config) -> None:
+    def __init__(self, session: Host, config: pytest.Config) -> None:
         self._session, self._config = session, config
         self._progress = SearchProgress(session.settings.explore or 0)
         self._receivers: list[Receiver] = []
@@ -143,7 +153,7 @@ class Reporter:
 class Forwarder:
     """In an xdist worker."""
 
-    def __init__(self, session: "Session", config: Any) -> None:
+    def __init__(self, session: Host, config: Any) -> None:
         self._session, self._is_recalled = session, False
         self._send: Callable[[Message], None]
         if given := config.workerinput.get(XDIST_KEY):

@@ -15,13 +15,13 @@ import pytest
 
 from ort_roundtrip.costs.race import Result
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.plugin import XDIST_KEY, mishaps
+from ort_roundtrip.plugin import mishaps
 from ort_roundtrip.plugin.examples import allow_for_a_worker, seeded
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.plugin.junit import FINDING
 from ort_roundtrip.plugin.roles import Forwarder, Reporter
 from ort_roundtrip.scratch import scratch_folder
-from ort_roundtrip.settings import Settings
+from ort_roundtrip.settings import XDIST_KEY, Settings
 from ort_roundtrip.stopping import stoppable
 from ort_roundtrip.text import plain
 from ort_roundtrip.values.case import Case

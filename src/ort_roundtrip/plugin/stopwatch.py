@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import pytest
 
@@ -11,13 +10,11 @@ from ort_roundtrip.costs.timed import Against, last_change, race_record
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.plugin.benchmarks import asks_for_benchmarks
 from ort_roundtrip.plugin.fixtures import RoundtripFailed, Route
+from ort_roundtrip.plugin.session import Session
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.storage.stamp import files_state
 from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row
-
-if TYPE_CHECKING:
-    from ort_roundtrip.plugin.session import Session
 
 # Only a large model comes near this.
 _MOST_SECONDS = 120
@@ -37,7 +34,7 @@ class _Playback:
 
 
 class Stopwatch:
-    def __init__(self, request: pytest.FixtureRequest, session: "Session") -> None:
+    def __init__(self, request: pytest.FixtureRequest, session: Session) -> None:
         self._request, self._session = request, session
 
     def assert_no_slower(self, route: Route, metric: str = "run") -> None:
