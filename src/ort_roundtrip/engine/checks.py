@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from ort_roundtrip.engine.compare import Outputs, Tolerance, arrays, first_difference
+from ort_roundtrip.engine.localization import Localization
 from ort_roundtrip.engine.record import BASELINE, CONTROL, Failure, Record
-from ort_roundtrip.engine.regions.found import Localization
 from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.engine.tolerance import distance, given_tolerance, own_tolerance, tolerance_of
 from ort_roundtrip.graphs.dtypes import Array

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ort_roundtrip.engine.compare import Outputs
-from ort_roundtrip.engine.regions.found import Localization
+from ort_roundtrip.engine.localization import Localization
 from ort_roundtrip.engine.source import Feed, Sizes, Source
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError

@@ -7,8 +7,8 @@ from functools import cache, partial
 
 from ort_roundtrip.engine.checks import expected_of
 from ort_roundtrip.engine.compare import Outputs, Tolerance, first_difference
+from ort_roundtrip.engine.localization import Localization
 from ort_roundtrip.engine.record import BASELINE, Record
-from ort_roundtrip.engine.regions.found import Localization
 from ort_roundtrip.engine.regions.graph import Graph
 from ort_roundtrip.engine.regions.leeway import moves
 from ort_roundtrip.engine.regions.sides import OBSTACLES, optimized, original

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from ort_roundtrip.engine.compare import Tolerance, first_difference
-from ort_roundtrip.engine.regions.found import Drift, Localization, Region
+from ort_roundtrip.engine.localization import Drift, Localization, Region
 from ort_roundtrip.engine.regions.graph import Graph, Part, Values
 from ort_roundtrip.engine.regions.leeway import moves, narrow_weights, tight
 from ort_roundtrip.engine.regions.pairs import Pair, pairs_by_content
