@@ -9,7 +9,7 @@ import onnx
 from ort_roundtrip.engine.routes import Routes
 from ort_roundtrip.engine.source import Source
 from ort_roundtrip.graphs import surgery
-from ort_roundtrip.shapes.types import value_types
+from ort_roundtrip.shapes.types import value_types, without_weights
 from ort_roundtrip.storage.tensors import byte_size, is_external, make_inline
 from ort_roundtrip.storage.walk import Held, bodies, held_tensors
 from ort_roundtrip.storage.writer import set_apart
@@ -81,7 +81,7 @@ def _separate(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
 @EDITS.add("cut")
 def _cut(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
     """Each word is an operator, one with a type as in `Max:float16`, or `function`."""
-    types = value_types(model) if any(":" in word for word in words) else {}
+    types = value_types(without_weights(model)) if any(":" in word for word in words) else {}
     functions = {(function.domain, function.name) for function in model.functions}
 
     def is_suspect(node: onnx.NodeProto) -> bool:

@@ -1,14 +1,16 @@
 """The element type and the rank of each value, as far as inference can tell."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import onnx
+import onnx.inliner
 from onnx import helper
 
 from ort_roundtrip.storage.tensors import clear_data, is_external
 from ort_roundtrip.storage.walk import bodies, held_tensors
 
-_LARGEST_KEPT = 1024
+_LARGEST_KEPT = 2048
 
 
 class ValueType(NamedTuple):
@@ -24,21 +26,28 @@ def dtype_name(code: int) -> str:
     return helper.tensor_dtype_to_np_dtype(code).name if is_known else "unknown"
 
 
-def value_types(model: onnx.ModelProto) -> dict[str, ValueType]:
-    """By name, in any graph. A name that two graphs share has the type of either."""
+def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy for inference, whose local functions are inlined, as it types nothing inside one."""
     light = onnx.ModelProto()
     light.CopyFrom(model)
-    found = {}
     for held in held_tensors(light):
-        if held.place == "initializer":
-            found[held.name] = ValueType(dtype_name(held.tensor.data_type), len(held.tensor.dims))
         if not is_external(held.tensor) and held.tensor.ByteSize() > _LARGEST_KEPT:
             clear_data(held.tensor)
-    try:
+    with suppress(RuntimeError, onnx.checker.ValidationError):
+        return onnx.inliner.inline_local_functions(light) if light.functions else light
+    return light
+
+
+def value_types(light: onnx.ModelProto) -> dict[str, ValueType]:
+    """By name, in any graph. A name that two graphs share has the type of either."""
+    found = {
+        held.name: ValueType(dtype_name(held.tensor.data_type), len(held.tensor.dims))
+        for held in held_tensors(light)
+        if held.place == "initializer"
+    }
+    # If it fails, what the model declares is still of use.
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         light = onnx.shape_inference.infer_shapes(light)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        # What the model declares is still of use.
-        light = model
     for graph in (body for body in bodies(light) if isinstance(body, onnx.GraphProto)):
         for value in (*graph.input, *graph.value_info, *graph.output):
             if (tensor := value.type.tensor_type).elem_type:

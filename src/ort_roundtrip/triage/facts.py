@@ -9,14 +9,14 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 import onnx
-from onnx import AttributeProto, helper
 
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.features import feature
 from ort_roundtrip.graphs.surgery import subgraphs
-from ort_roundtrip.shapes.types import dtype_name, value_types
+from ort_roundtrip.shapes.types import dtype_name
 from ort_roundtrip.storage.walk import bodies, held_tensors
+from ort_roundtrip.triage.node_facts import node_facts
 
 OUTLINE_FACTS = (
     "subgraph",
@@ -88,34 +88,3 @@ def outline_facts(model: onnx.ModelProto) -> Iterator[str]:
             yield "empty-tensor"
         if "int4" in dtype and math.prod(held.tensor.dims) % 2:
             yield "odd-4-bit-tensor"
-
-
-def node_facts(model: onnx.ModelProto) -> Iterator[str]:
-    """`Transpose>Gemm`, `Gemm:float64`, `MatMul.1:rank=1`, `Gemm.alpha` and `Pad.mode=edge`."""
-    types = value_types(model)
-    nodes = [node for body in bodies(model) for node in body.node]
-    makers = {name: node.op_type for node in nodes for name in node.output if name}
-    for node in nodes:
-        op = node.op_type
-        yield from (f"{makers[name]}>{op}" for name in node.input if name in makers)
-        yield from (f"{op}:{types[n].dtype}" for n in (*node.input, *node.output) if n in types)
-        for position, name in enumerate(node.input):
-            if name in types:
-                yield f"{op}.{position}:{types[name].dtype}"
-                yield f"{op}.{position}:rank={types[name].rank}"
-        for attribute in filter(lambda each: not _is_default(node, each), node.attribute):
-            yield f"{op}.{attribute.name}"
-            if attribute.type == AttributeProto.INT:
-                yield f"{op}.{attribute.name}={attribute.i}"
-            elif attribute.type == AttributeProto.STRING:
-                yield f"{op}.{attribute.name}={attribute.s.decode(errors='replace')}"
-
-
-def _is_default(node: onnx.NodeProto, attribute: AttributeProto) -> bool:
-    if attribute.ref_attr_name or not onnx.defs.has(node.op_type, node.domain):
-        return False
-    declared = onnx.defs.get_schema(node.op_type, node.domain).attributes.get(attribute.name)
-    if declared is None or declared.default_value.type != attribute.type:
-        return False
-    value_of = helper.get_attribute_value
-    return bool(value_of(declared.default_value) == value_of(attribute))

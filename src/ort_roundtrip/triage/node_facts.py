@@ -1,0 +1,86 @@
+"""What is true of a model's nodes. docs/formats.md has each kind of fact."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, TensorProto, helper, numpy_helper
+
+from ort_roundtrip.graphs.dtypes import Array
+from ort_roundtrip.shapes.types import value_types, without_weights
+from ort_roundtrip.storage.tensors import is_external
+from ort_roundtrip.storage.walk import bodies, held_tensors
+
+_MOST_ELEMENTS = 64
+_MOST_INPUTS = 10
+_NOT_REAL = (TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128)
+
+
+def node_facts(model: onnx.ModelProto) -> Iterator[str]:
+    model = without_weights(model)
+    types, small = value_types(model), _small_constants(model)
+    nodes = [node for body in bodies(model) for node in body.node]
+    makers = {name: node.op_type for node in nodes for name in node.output if name}
+    fed = {value.name for value in model.graph.input}
+    held = {each.name for each in held_tensors(model) if each.place != "attribute"}
+    held.update(name for name, maker in makers.items() if maker == "Constant")
+    uses = Counter(
+        [*(n for node in nodes for n in node.input), *(o.name for o in model.graph.output)]
+    )
+
+    def of_input(name: str) -> Iterator[str]:
+        yield ":variable" if name not in held else ":overridable" if name in fed else ":constant"
+        if name in types:
+            yield from (f":{types[name].dtype}", f":rank={types[name].rank}")
+        if (values := small.get(name)) is not None:
+            yield from [f"={values.item():g}"] if values.size == 1 else []
+            yield from [":negative"] if (values < 0).any() else []
+
+    for node in nodes:
+        op = node.op_type
+        yield f"{op}:outputs={sum(map(bool, node.output))}"
+        yield from (f"{op}:{types[n].dtype}" for n in (*node.input, *node.output) if n in types)
+        if any(uses[name] > 1 for name in node.output if name):
+            yield f"{op}:shared"
+        for position, name in enumerate([*node.input, *[""] * (_MOST_INPUTS - len(node.input))]):
+            yield from (
+                f"{op}.{position}{fact}" for fact in (of_input(name) if name else [":absent"])
+            )
+            if name in makers:
+                yield from (f"{makers[name]}>{op}", f"{makers[name]}>{op}.{position}")
+        for attribute in filter(lambda each: not _is_default(node, each), node.attribute):
+            yield f"{op}.{attribute.name}"
+            if (value := _spelled(attribute)) is not None:
+                yield f"{op}.{attribute.name}={value}"
+
+
+def _small_constants(model: onnx.ModelProto) -> dict[str, Array]:
+    return {
+        held.name: numpy_helper.to_array(held.tensor).astype(np.float64)
+        for held in held_tensors(model)
+        if held.place in ("initializer", "attribute")
+        and held.tensor.data_type not in _NOT_REAL
+        and not is_external(held.tensor)
+        and 0 < math.prod(held.tensor.dims) <= _MOST_ELEMENTS
+    }
+
+
+def _spelled(attribute: AttributeProto) -> str | None:
+    return {
+        AttributeProto.INT: str(attribute.i),
+        AttributeProto.INTS: ",".join(map(str, attribute.ints[:_MOST_ELEMENTS])),
+        AttributeProto.FLOAT: f"{attribute.f:g}",
+        AttributeProto.STRING: attribute.s[:_MOST_ELEMENTS].decode(errors="replace"),
+    }.get(attribute.type)
+
+
+def _is_default(node: onnx.NodeProto, attribute: AttributeProto) -> bool:
+    if attribute.ref_attr_name or not onnx.defs.has(node.op_type, node.domain):
+        return False
+    declared = onnx.defs.get_schema(node.op_type, node.domain).attributes.get(attribute.name)
+    if declared is None or declared.default_value.type != attribute.type:
+        return False
+    value_of = helper.get_attribute_value
+    return bool(value_of(declared.default_value) == value_of(attribute))
