@@ -33,7 +33,8 @@ for model, feed, control, baseline in batch:
         ort.set_default_logger_severity(4)
         exec(compiled(control))
         outputs.append(run(session, feed))
-        {LOG_PASSES}
+        if listens:
+            {LOG_PASSES}
         exec(compiled(baseline))
         outputs.append(run(session, feed))
     except Exception:
@@ -54,8 +55,11 @@ def can_screen(case: Case, runtimes: Runtimes) -> bool:
     return not (case.steps or runtimes.are_two) and runtimes.runtime.provider.is_cpu
 
 
-def screen(cases: Sequence[Case], runtimes: Runtimes) -> dict[Case, Screened]:
-    """Those that are invalid, or give the control's outputs. After a crash, none."""
+def screen(cases: Sequence[Case], runtimes: Runtimes, listens: bool) -> dict[Case, Screened]:
+    """Those that are invalid, or give the control's outputs. After a crash, none.
+
+    Their passes are known only if it `listens` to ORT's log, which doubles a session's time.
+    """
     runtime = runtimes.runtime
 
     def script(options: Options) -> str:
@@ -75,7 +79,7 @@ def screen(cases: Sequence[Case], runtimes: Runtimes) -> dict[Case, Screened]:
         return {}
     try:
         timeout = runtimes.timeout_for(sources[0])
-        results = runtime.worker.call(_RUN_ALL, timeout, reset=True, batch=batch)
+        results = runtime.worker.call(_RUN_ALL, timeout, reset=True, batch=batch, listens=listens)
     except WorkerFault:
         return {}
     logs = runtime.worker.log().split(_DIVIDER)[1:]

@@ -72,8 +72,6 @@ def build_mutant(mutant: Mutant, seed: int) -> Built:
 def fits_its_owner(mutant: Mutant) -> bool:
     """Its text is valid, but a body cannot give every type."""
     model = build_mutant(mutant, 0).model
-    # ONNX wants a rank for each, and knows none after a contrib operator.
-    del model.graph.output[:]
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):

@@ -1,6 +1,6 @@
 """Write a sketch as a pattern's text, and have ONNX check it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from math import prod
 from typing import Any
@@ -23,6 +23,8 @@ from ort_roundtrip.graphs.sketch import (
 Infos = Mapping[str, Info]
 
 _MOST_LITERALS = 64
+# With every contrib operator of the patterns, these give a result of their first tensor's rank.
+_RANK_KEPT = ("Slice", "Pad", "Resize", "Tile", "Upsample")
 # Local functions came with IR version 8.
 _OLDEST_IR = 8
 
@@ -32,11 +34,26 @@ def checked(sketch: Sketch) -> Infos | None:
 
     The free dimensions have their sizes meanwhile, so that more is checked.
     """
+    hints: dict[str, Info] = {}
+    while (infos := _inferred(sketch, hints)) is not None:
+        more = {name: info for name, info in _hints(sketch, infos) if name not in hints}
+        if not more:
+            # ONNX wants a type and a rank for each output.
+            made = (
+                Info() if name in sketch.sources else infos.get(name) for name in sketch.outputs
+            )
+            return infos if all(i and i.type and i.shape is not None for i in made) else None
+        hints |= more
+    return None
+
+
+def _inferred(sketch: Sketch, hints: Infos) -> Infos | None:
     sources = sketch.sources.items()
     inputs = [_typed(name, s.type, s.shape) for name, s in sources if not _is_literal(s)]
-    literals = [_literal(name, source) for name, source in sources if _is_literal(source)]
+    known = [_literal(name, source) for name, source in sources if _is_literal(source)]
+    known += [_ranked(name, info) for name, info in hints.items()]
     try:
-        model = onnx.parser.parse_model(_assembled(sketch, {}, inputs, [], literals))
+        model = onnx.parser.parse_model(_assembled(sketch, {}, inputs, [], known))
         onnx.checker.check_model(model)
         model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError):
@@ -49,8 +66,24 @@ def checked(sketch: Sketch) -> Infos | None:
         if any(size and size < 0 for size in shape):
             return None
         infos[value.name] = Info(kind.elem_type, shape if kind.HasField("shape") else None)
-    computed = infos.keys() - sketch.sources.keys()
-    return infos if sketch.outputs and computed.issuperset(sketch.outputs) else None
+    return infos
+
+
+def _hints(sketch: Sketch, infos: Infos) -> Iterator[tuple[str, Info]]:
+    """The type and the rank of results that ONNX's inference gives up on."""
+    for node in (node for node in sketch.nodes if infos[node.outputs[0]].shape is None):
+        operands = [infos.get(name, Info()) for name in (*node.inputs, "", "")]
+        data = next((each for each in operands if each.shape != ()), Info())
+        if node.op == "Reshape" and operands[0].type and any(operands[1].shape or ()):
+            (rank, *_) = filter(None, operands[1].shape or ())
+            yield node.outputs[0], Info(operands[0].type, (None,) * rank)
+        elif (node.op != node.kind or node.op in _RANK_KEPT) and data.shape is not None:
+            codes = {
+                "QuantizeLinear": operands[2].type or TensorProto.UINT8,
+                "DequantizeLinear": operands[1].type,
+                "MatMulIntegerToFloat": operands[2].type,
+            }
+            yield node.outputs[0], Info(codes.get(node.kind, data.type), data.shape)
 
 
 def text_of(sketch: Sketch, infos: Infos) -> str:
@@ -77,11 +110,7 @@ def text_of(sketch: Sketch, infos: Infos) -> str:
         for key, pairs in (("sizes", sizes), ("ranges", ranges))
         if pairs
     }
-    # Only the rank is declared, which holds at any size.
-    outputs = []
-    for name in sketch.outputs:
-        code, shape = infos[name]
-        outputs.append(_typed(name, code, shape and ["?"] * len(shape)) if code else name)
+    outputs = [_ranked(name, infos[name]) for name in sketch.outputs]
     return _assembled(sketch, said, inputs, outputs, constants)
 
 
@@ -115,8 +144,13 @@ def _ir_version(opset: int) -> int:
     return max(_OLDEST_IR, helper.find_min_ir_version_for([helper.make_opsetid("", opset)]))
 
 
-def _typed(name: str, code: int, dims: Iterable[object] | None) -> str:
-    shape = "[]" if dims is None else f"[{', '.join(map(str, dims))}]".replace("[]", "")
+def _ranked(name: str, info: Info) -> str:
+    """Only the rank is declared, which holds at any size."""
+    return _typed(name, info.type, ["?"] * len(info.shape or ()))
+
+
+def _typed(name: str, code: int, dims: Iterable[object]) -> str:
+    shape = f"[{', '.join(map(str, dims))}]".replace("[]", "")
     return f"{type_name(code)}{shape} {name}"
 
 

@@ -13,6 +13,7 @@ from ort_roundtrip.report import wording
 from ort_roundtrip.report.matrix import Matrix, Sighting
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.search.coverage import Coverage, drawable_features
+from ort_roundtrip.search.reach import KERNEL, PASS, Reach
 from ort_roundtrip.text import plain
 
 # The plot's axis is logarithmic, from the inverse of this ratio to this ratio.
@@ -42,7 +43,11 @@ def page_of(matrix: Matrix, out: Path) -> str:
     for run in matrix.runs:
         coverage.merge(run.report.coverage.to_json())
     return templates.get_template("page.html").render(
-        matrix=matrix, metrics=METRICS, coverage=coverage.totals(), axes=_axes(coverage)
+        reaches=_reaches(matrix),
+        matrix=matrix,
+        metrics=METRICS,
+        coverage=coverage.totals(),
+        axes=_axes(coverage),
     )
 
 
@@ -80,6 +85,14 @@ def _along_axis(ratio: float) -> str:
     return f"{50 + 47 * offset:.1f}%"
 
 
+def _reaches(matrix: Matrix) -> dict[str, dict[str, list[str]]]:
+    """For each runtime that generated cases ran on, over all its runs."""
+    reaches: dict[str, Reach] = defaultdict(Reach)
+    for run in matrix.runs:
+        reaches[run.label].merge(run.report.reach.to_json())
+    return {label: reach.to_json() for label, reach in reaches.items() if reach.kernels}
+
+
 def _axes(coverage: Coverage) -> dict[str, dict[str, bool]]:
     """For each axis of the search, whether each of its choices was met."""
     axes: dict[str, dict[str, bool]] = defaultdict(dict)
@@ -87,4 +100,4 @@ def _axes(coverage: Coverage) -> dict[str, dict[str, bool]]:
     for feature in sorted(met and met | drawable_features(), key=lambda name: (len(name), name)):
         axis, _, choice = feature.partition("=")
         axes[axis][choice] = feature in met
-    return dict(sorted(axes.items()))
+    return {axis: axes[axis] for axis in sorted(axes.keys() - {PASS, KERNEL})}

@@ -77,7 +77,10 @@ def _background(report: Report) -> Iterator[str]:
         yield "timings: " + ", ".join(f"{count} {word}" for word, count in verdicts.most_common())
     if report.coverage.partners:
         totals = report.coverage.totals()
-        yield f"covered {totals['pairs']} pairs of {totals['features']} features"
+        reach = report.reach
+        reached = f", {len(reach.passes)} passes and {len(reach.kernels)} kernels"
+        covered = f"covered {totals['pairs']} pairs of {totals['features']} features"
+        yield covered + (reached if reach.kernels else "")
     yield from (f"warning: {warning}" for warning in report.warnings)
 
 

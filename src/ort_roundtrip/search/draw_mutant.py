@@ -18,7 +18,7 @@ from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.steps import FixShapes, Reload, Step
 
 # Steps cost more than all the rest of a case, and most faults of the optimizer need none.
-_FIRST_ROUTES = (*["none"] * 30, "fixed", "saved")
+_FIRST_ROUTES = (*["none"] * 78, "fixed", "saved")
 _LATER_ROUTES = ("none", "none", "fixed", "fixed", "saved", "stored", "stored")
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+PASS, KERNEL = "pass", "kernel"
+
 
 def features_of_reach(passes: Iterable[str], kernels: Iterable[str] = ()) -> set[str]:
     """As coverage spells them, to pair them with a case's choices."""
-    return {f"pass={name}" for name in passes} | {f"kernel={name}" for name in kernels}
+    return {f"{PASS}={name}" for name in passes} | {f"{KERNEL}={name}" for name in kernels}
 
 
 @dataclass

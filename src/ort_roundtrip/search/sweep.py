@@ -22,7 +22,7 @@ from ort_roundtrip.graphs.sketch_text import checked, text_of
 _MOST_MUTATIONS = 3
 # How often a mutant is mutated again while its pattern still has single mutations left.
 _SHARE_OF_PAIRS = 0.15
-_SHARE_RERUN = 0.08
+_SHARE_RERUN = 0.05
 # How often a mutant gets equal dimensions though it is valid without.
 _SHARE_SQUARED = 0.1
 # The share of its turns that a pattern gets if it fires nothing here, or fails as it is.

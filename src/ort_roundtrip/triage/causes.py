@@ -1,11 +1,10 @@
 """Tell findings apart by their cause, as far as that shows from outside."""
 
 import re
-from collections import Counter
+
+import onnx
 
 from ort_roundtrip.graphs.mutations.shapes import SQUARED
-from ort_roundtrip.graphs.patterns import parse_pattern
-from ort_roundtrip.graphs.sketch import sketch_of, type_name
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.outcome import Finding
@@ -29,8 +28,6 @@ _VARYING = re.compile(
         ]
     )
 )
-# Mutations that show in a graph's operators, attributes or types.
-_PLAIN_TO_SEE = ("attribute", "attributes", "follow", "insert", "no-op", "operator", "retype")
 
 
 def gist(message: str) -> str:
@@ -62,16 +59,14 @@ def traits(case: Case, finding: Finding) -> frozenset[str]:
     """What tells a mutant's failure from others of one pass, where no message does."""
     if not isinstance(case.model, Mutant) or finding.symptom in ("error", "bad-layout"):
         return frozenset()
-    sketch = sketch_of(parse_pattern("of this case", case.model.text))
-    counts = Counter(node.op for node in sketch.nodes)
-    # The mutant passed before its last mutation.
-    kinds = [each.partition(":")[0] for each in case.model.mutations if each != SQUARED][-1:]
+    nodes = onnx.parser.parse_model(case.model.text).graph.node
+    # The mutant passed before its last mutation. One attribute or several, the graph tells which.
+    kinds = [each.partition(":")[0] for each in case.model.mutations if each != SQUARED]
     return frozenset(
         [
-            *(f"{op} {number}" for op, count in counts.items() for number in range(count)),
-            *(f"{node.op}.{name}" for node in sketch.nodes for name in node.attributes),
-            *(type_name(source.type) for source in sketch.sources.values()),
-            *(kind for kind in kinds if kind not in _PLAIN_TO_SEE),
+            *(node.op_type for node in nodes),
+            *(f"{node.op_type}.{each.name}" for node in nodes for each in node.attribute),
+            *(kind.removesuffix("s") for kind in kinds[-1:]),
         ]
     )
 

@@ -112,7 +112,10 @@ class Investigator:
     ) -> Lead:
         # If only the first case repeats, the shrinker was misled by an unsteady fault.
         for candidate in dict.fromkeys([smallest, case]):
-            self._triage.stop_workers()
+            # Mutants bring findings by the hundred, so their scripts stand in for a fresh worker.
+            is_warm = isinstance(case.model, Mutant)
+            if not is_warm:
+                self._triage.stop_workers()
             with self._triage.verdict(candidate) as again:
                 repeats = _shows(again.outcome, finding)
                 if not repeats and candidate != case:
@@ -132,6 +135,10 @@ class Investigator:
                     clues = explain(failed) if is_explained else ()
                     releases = list(self._releases(failed, seen)) if is_explained else ()
                     self._findings.bundle(row, failed, seen, repeats, clues, releases)
+                    if is_warm and repeats and not row["script_fails"]:
+                        self._triage.stop_workers()
+                        if not _shows(self._triage.outcome(candidate), finding):
+                            self._findings.bundle(row, failed, seen, repeats=False)
                 break
         trigger = frozenset(features_of(failed.case, seen.steps_begun, without_defaults=True))
         story = self._findings.story(failed.case, seen, row)

@@ -17,6 +17,9 @@ from ort_roundtrip.workflows.investigation import Lead
 from ort_roundtrip.workflows.run import Run
 
 _LARGEST_BATCH = 25
+# The sweep mutates only a few mutants again, so it needs the passes of only some.
+_SHARE_HEARD = 0.3
+_MUTANTS_PER_PATTERN, _MOST_IN_FOCUS, _WITHOUT_FOCUS = 400, 3000, 750
 
 
 class Mutants:
@@ -42,7 +45,9 @@ class Mutants:
         """Give those that fail."""
         variants = [self._sweep.draw() for _ in range(self.batch_size)]
         cases = list(map(self._case_of, variants))
-        attempts = self._run.attempt_mutants(cases)
+        is_a_root = any(not (each.mutations or each.has_run) for each in variants)
+        listens = is_a_root or self._rng.random() < _SHARE_HEARD
+        attempts = self._run.attempt_mutants(cases, listens)
         for variant, case, (outcome, passes, is_news) in zip(
             variants, cases, attempts, strict=True
         ):
@@ -56,8 +61,10 @@ class Mutants:
         return draw_mutant_case(self._guide.begin(self._rng, expected), variant, self._run.focus)
 
 
-def check_mutants(run: Run, seed: int, count: int) -> list[Lead]:
-    """For the gate: about that many, and a lead for each new cause."""
+def check_mutants(run: Run, seed: int) -> list[Lead]:
+    """For the gate, which takes many more of them under a focus. One lead for each new cause."""
+    count = min(_MUTANTS_PER_PATTERN * len(run.focus.patterns), _MOST_IN_FOCUS)
+    count = count if run.focus.words else _WITHOUT_FOCUS
     mutants = Mutants(run, Random(seed), Guide(excluded=run.lacking))
     leads: dict[str, Lead] = {}
     for _ in range(0, count, mutants.batch_size or count):

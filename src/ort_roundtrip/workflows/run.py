@@ -84,9 +84,11 @@ class Run:
             reached = self._reaching.note(record) if origin == "generated" else set()
         return Attempt(outcome, record.passes, self.count(case, outcome, origin, reached))
 
-    def attempt_mutants(self, cases: Sequence[Case]) -> Iterator[Attempt]:
+    def attempt_mutants(self, cases: Sequence[Case], listens: bool) -> Iterator[Attempt]:
         """As `attempt`, but faster for the many that have nothing new to show."""
-        screened = screen([c for c in cases if can_screen(c, self.runtimes)], self.runtimes)
+        screened = screen(
+            [c for c in cases if can_screen(c, self.runtimes)], self.runtimes, listens
+        )
         for case in cases:
             seen = screened.get(case)
             if not seen or (

@@ -18,6 +18,8 @@ from ort_roundtrip.workflows.run import Run
 _EARLY_SHARE, _WHOLE_SHARE = 0.15, 0.4
 # What one finding usually needs, and the most that it gets as a share of a long search.
 _USUAL_SECONDS, _SHARE_PER_FINDING = 3, 1 / 40
+# A mutant's shrinks in a fraction of this, and is hard to read otherwise.
+_LEAST_SECONDS = 0.5
 # Even a case that is sure to meet a reported fault is run now and then.
 _MOST_SKIPPED = 0.9
 _PROGRESS_SECONDS = 0.5
@@ -90,7 +92,8 @@ def explore(run: Run, seconds: float, stream: int, on_progress: Callable[[], Non
             is_closing = left <= reserved or (unreported and left <= _USUAL_SECONDS)
             if backlog and (is_closing or investigating < elapsed * early_share):
                 # Half of a finding's share goes to confirming it in a new process.
-                backlog.investigate_next(min(per_finding, left / (unreported or 1) / 2))
+                share = max(left / (unreported or 1) / 2, _LEAST_SECONDS)
+                backlog.investigate_next(min(per_finding, share))
                 investigating += time.monotonic() - started - elapsed
             else:
                 search.try_a_case()

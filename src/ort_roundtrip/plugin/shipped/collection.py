@@ -13,6 +13,7 @@ from ort_roundtrip.locations import suite_root
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.session import Session
 from ort_roundtrip.search.backend import Guide
+from ort_roundtrip.search.corpus import corpus
 from ort_roundtrip.search.timeable import timeable_models
 from ort_roundtrip.values.models import ModelFile
 
@@ -51,6 +52,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         offer("own_model", [*own])
     if "timed_model" in wanted:
         offer("timed_model", [*_timed(session).items(), *own])
+    if "pattern" in wanted:
+        chosen = corpus(session.run.focus, session.settings.seed)
+        offer("pattern", [*chosen.items()])
     if "pinned_case" in wanted:
         paths = sorted((suite_root() / "fixtures" / "cases").glob("*.json"))
         paths += [entry.pinned_case for entry in session.run.ledger.entries]

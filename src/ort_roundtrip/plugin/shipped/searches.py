@@ -30,11 +30,11 @@ def search(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callable[[],
 
 
 @pytest.fixture
-def mutants(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callable[[int], None]:
-    """Check that many mutants of the patterns in focus, then fail with each new finding."""
+def mutants(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callable[[], None]:
+    """Check some mutants of the patterns in focus, then fail with each new finding."""
     session = activate(request.config)
     seed = session.seed_for(request.node)
-    return lambda count: _fail_with(check_mutants(session.run, seed, count))
+    return lambda: _fail_with(check_mutants(session.run, seed))
 
 
 def _fail_with(leads: list[Lead]) -> None:
