@@ -1,12 +1,22 @@
-"""From paired times to a ratio, its interval and a verdict."""
+"""From paired times to a ratio, its interval and a verdict; and from two sizes to a verdict."""
 
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Verdict = Literal["same", "slower", "faster", "inconclusive"]
+SizeVerdict = Literal["same", "larger", "smaller"]
+
+# A size is larger only if it is so by both this ratio and this amount. The heap's own bookkeeping
+# moves memory by some hundred kilobytes, and a saved tensor is padded to a page.
+SIZE_MARGINS = {
+    "load-memory": (1.25, 2 << 20),
+    "run-memory": (1.25, 2 << 20),
+    "saved-bytes": (1.1, 1 << 17),
+    "nodes": (1.0, 1),
+}
 
 # The chance that any one of a run's intervals misses its true ratio.
 _RISK_PER_RUN = 0.05
@@ -55,3 +65,29 @@ def _depth_of_interval(count: int, risk: float) -> int | None:
         if 2 * tail / 2**count > risk:
             return outside - 1 if outside else None
     return None
+
+
+def size_verdict(metric: str, baseline: float, candidate: float) -> SizeVerdict:
+    if is_larger(metric, baseline, candidate):
+        return "larger"
+    return "smaller" if is_larger(metric, candidate, baseline) else "same"
+
+
+def is_larger(metric: str, baseline: float, candidate: float) -> bool:
+    ratio, least = SIZE_MARGINS[metric]
+    return candidate > baseline * ratio and candidate - baseline >= least
+
+
+def cost_row(name: str, against: str, metric: str, baseline: int, candidate: int) -> dict[str, Any]:
+    """An item of a report's `costs`."""
+    # A model that needs next to no memory must not make the ratio endless.
+    least = SIZE_MARGINS[metric][1] // 8 if metric.endswith("memory") else 1
+    return {
+        "name": name,
+        "against": against,
+        "metric": metric,
+        "value": candidate,
+        "baseline_value": baseline,
+        "ratio": round(max(candidate, least) / max(baseline, least), 3),
+        "verdict": size_verdict(metric, baseline, candidate),
+    }

@@ -32,6 +32,7 @@ class Report:
     unsupported: Counter[str] = field(default_factory=Counter)
     findings: list[Row] = field(default_factory=list)
     timings: list[Row] = field(default_factory=list)
+    costs: list[Row] = field(default_factory=list)
     # Bugs that the ledger or the baseline has, and whose case passes on this runtime.
     fixed_here: list[str] = field(default_factory=list)
     # How many cases went without each check.
@@ -90,6 +91,7 @@ class Report:
             "unsupported": dict(self.unsupported.most_common()),
             "findings": sorted(self.findings, key=lambda row: row["known"] or ""),
             "timings": self.timings,
+            "costs": self.costs,
             "fixed_here": self.fixed_here,
             "unjudged": dict(self.unjudged.most_common()),
             "warnings": self.warnings,
@@ -109,6 +111,7 @@ class Report:
             cause = row.get("known") or f"{row['symptom']} {row['message']}"
             self.add_finding({"known": None, "bundle": None, "cause": cause, "count": 1} | row)
         self.timings += other.get("timings", ())
+        self.costs += other.get("costs", ())
         self.note_fixed(*other.get("fixed_here", ()))
         self.unjudged += Counter(other.get("unjudged"))
         self.warn(*other.get("warnings", ()))

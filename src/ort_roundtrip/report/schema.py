@@ -50,6 +50,16 @@ class StoredTiming(TypedDict):
     baseline_peak_bytes: NotRequired[int]
 
 
+class StoredCost(TypedDict):
+    name: str
+    against: str
+    metric: str
+    verdict: str
+    value: Count
+    baseline_value: Count
+    ratio: float
+
+
 class StoredReport(TypedDict):
     seed: int
     runtime: StoredRuntime
@@ -60,6 +70,7 @@ class StoredReport(TypedDict):
     search_seconds: NotRequired[float]
     unsupported: NotRequired[dict[str, Count]]
     timings: NotRequired[list[StoredTiming]]
+    costs: NotRequired[list[StoredCost]]
     fixed_here: NotRequired[list[str]]
     warnings: NotRequired[list[str]]
     unjudged: NotRequired[dict[str, Count]]

@@ -72,6 +72,22 @@ def timing_text(row: Mapping[str, Any]) -> str:
     )
 
 
+def cost_text(row: Mapping[str, Any]) -> str:
+    """For a cost of a report."""
+    basis = "before the step" if row["against"] == "step" else "on the baseline runtime"
+    new, old = (amount_text(row["metric"], row[key]) for key in ("value", "baseline_value"))
+    return (
+        f"{row['name']}: {row['metric']} is {row['ratio']:.2f} times what it is {basis}\n"
+        f"{new} against {old}"
+    )
+
+
+def amount_text(metric: str, value: float) -> str:
+    if metric == "nodes":
+        return counted(int(value), "node")
+    return size_text(int(value)) if metric.endswith(("memory", "bytes")) else seconds_text(value)
+
+
 def where(case: Case, finding: Finding) -> str:
     if finding.stage == "timing":
         return "the timing"

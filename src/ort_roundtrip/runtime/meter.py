@@ -11,6 +11,10 @@ from pathlib import Path
 from typing import Any
 
 _TURN_SECONDS = 0.002
+_FIRST_MMAP_THRESHOLD, _LAST_MMAP_THRESHOLD = 128 * 1024, 32 << 20
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+# Elsewhere, a process can measure the memory of only its first model.
+CAN_RESET_PEAK = sys.platform == "linux"
 
 
 def own_clock() -> Callable[[], float]:
@@ -45,11 +49,18 @@ def settle_on(core: int) -> None:
         )
     if sys.platform == "linux":
         os.sched_setaffinity(0, {core})
-        # glibc raises its mmap threshold as blocks are freed, unless it has been set. The time of
-        # a load would then depend on what the process did before.
-        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-            mmap_threshold, its_default = -3, 128 * 1024
-            mallopt(mmap_threshold, its_default)
+    map_blocks_from(_FIRST_MMAP_THRESHOLD)
+
+
+def map_blocks_from(size: int) -> None:
+    """glibc raises this threshold as blocks are freed, unless it has been set.
+
+    The time and the memory of a load would then depend on what the process did before.
+    """
+    if mallopt := getattr(_LIBC, "mallopt", None):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(mmap_threshold, size)
+        mallopt(trim_threshold, size)
 
 
 def steady_seconds(action: Callable[[], Any], clock: Callable[[], float], rewarm: bool) -> float:
@@ -103,7 +114,53 @@ def peak_memory() -> int:
         return int(counters.sizes[0])
     if sys.platform == "linux":
         # getrusage would count the parent's memory, which a child inherits as its first peak.
-        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        return 1024 * int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0])
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def page_in_code() -> None:
+    """A kernel's code becomes resident when it first runs, and is no cost of the model's."""
+    if _LIBC:
+        populate_read = 22
+        maps = Path("/proc/self/maps").read_text()
+        for start, end in re.findall(r"^(\w+)-(\w+) r.*onnxruntime[^/]*\.so", maps, re.MULTILINE):
+            size = ctypes.c_size_t(int(end, 16) - int(start, 16))
+            _LIBC.madvise(ctypes.c_void_p(int(start, 16)), size, populate_read)
+
+
+def reset_peak() -> None:
+    if CAN_RESET_PEAK:
+        getattr(_LIBC, "malloc_trim", int)(0)
+        Path("/proc/self/clear_refs").write_bytes(b"5")
+
+
+def take_costs(
+    opener: Callable[[], Any],
+    action_of: Callable[[Any], Callable[[], Any]] | None,
+    clock: Callable[[], float],
+    seconds: float,
+) -> dict[str, float]:
+    """Of one session: its load, its first run, and the quickest run within `seconds` more."""
+    map_blocks_from(_FIRST_MMAP_THRESHOLD)
+    reset_peak()
+    idle, started = peak_memory(), clock()
+    session = opener()
+    costs = {"load": clock() - started, "load-memory": peak_memory() - idle}
+    if action_of:
+        action = action_of(session)
+        reset_peak()
+        action()
+        costs["run-memory"] = peak_memory() - idle
+        # As in a process that has run for a while, scratch memory now comes from the heap.
+        map_blocks_from(_LAST_MMAP_THRESHOLD)
+        spans: list[float] = []
+        started = before = clock()
+        # The second run plans its memory, so a quick model gets a third.
+        while before - started < seconds * (4 if len(spans) == 1 else 1):
+            action()
+            spans.append((now := clock()) - before)
+            before = now
+        costs.update({"run": min(spans)} if spans else {})
+    return costs

@@ -5,7 +5,9 @@ from typing import Literal
 
 from ort_roundtrip.values.base import Value
 
-Symptom = Literal["crash", "hang", "error", "wrong-value", "wrong-shape", "bad-layout", "slower"]
+Symptom = Literal[
+    "crash", "hang", "error", "wrong-value", "wrong-shape", "bad-layout", "slower", "larger"
+]
 Status = Literal["passed", "failed", "known", "unsupported"]
 
 
