@@ -51,7 +51,7 @@ def _inferred(sketch: Sketch, hints: Infos) -> Infos | None:
     sources = sketch.sources.items()
     inputs = [_typed(name, s.type, s.shape) for name, s in sources if not _is_literal(s)]
     known = [_literal(name, source) for name, source in sources if _is_literal(source)]
-    known += [_ranked(name, info) for name, info in hints.items()]
+    known += [ranked(name, info) for name, info in hints.items()]
     try:
         model = onnx.parser.parse_model(_assembled(sketch, {}, inputs, [], known))
         onnx.checker.check_model(model)
@@ -110,7 +110,7 @@ def text_of(sketch: Sketch, infos: Infos) -> str:
         for key, pairs in (("sizes", sizes), ("ranges", ranges))
         if pairs
     }
-    outputs = [_ranked(name, infos[name]) for name in sketch.outputs]
+    outputs = [ranked(name, infos[name]) for name in sketch.outputs]
     return _assembled(sketch, said, inputs, outputs, constants)
 
 
@@ -144,7 +144,7 @@ def _ir_version(opset: int) -> int:
     return max(_OLDEST_IR, helper.find_min_ir_version_for([helper.make_opsetid("", opset)]))
 
 
-def _ranked(name: str, info: Info) -> str:
+def ranked(name: str, info: Info) -> str:
     """Only the rank is declared, which holds at any size."""
     return _typed(name, info.type, ["?"] * len(info.shape or ()))
 

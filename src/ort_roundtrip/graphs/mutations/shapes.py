@@ -48,13 +48,13 @@ def equal_sizes(parent: Parent) -> dict[int, int]:
 
 @mutation(share=5)
 def size(parent: Parent) -> Iterator[Change]:
-    """One dimension becomes 1, odd, a whole block of channels, or equal to the others."""
+    """One dimension becomes 0, 1, odd, a whole block of channels, or equal to the others."""
     yield Change("all", "equal", resized(parent.sketch, equal_sizes(parent)))
     for old in _sizes(parent):
-        for new in sorted({1, old + 1, 2 * old, 16} - {old}):
+        for new in sorted({0, 1, old + 1, 2 * old, 16} - {old}):
             changed = resized(parent.sketch, {old: new})
             if all(prod(source.shape) <= _MOST_ELEMENTS for source in changed.sources.values()):
-                yield Change(f"{old}{' to 1' if new == 1 else ''}", new, changed)
+                yield Change(f"{old} to {new}" if new < 2 else str(old), new, changed)
 
 
 @mutation(share=8)

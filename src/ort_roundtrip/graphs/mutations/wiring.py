@@ -8,11 +8,13 @@ from onnx import TensorProto as T
 
 from ort_roundtrip.graphs.mutations.registry import Change, Parent, mutation
 from ort_roundtrip.graphs.mutations.session import at_opset
-from ort_roundtrip.graphs.sketch import Node, Shape, Sketch, Source, is_float
+from ort_roundtrip.graphs.sketch import Info, Node, Shape, Sketch, Source, Verbatim, is_float
+from ort_roundtrip.graphs.sketch_text import ranked
 
 # An operator, the constants that follow its first input, and its attributes.
 Link = tuple[str, tuple[Source, ...], dict[str, Any]]
 _LINKS_OPSET = 13
+_COMPUTED = (T.FLOAT, T.DOUBLE, T.INT32, T.INT64)
 
 
 def _ints(*values: int) -> Source:
@@ -120,6 +122,39 @@ def share(parent: Parent) -> Iterator[Change]:
             op = "Neg" if info.type and is_float(info.type) else "Identity"
             changed, result = _linked(sketch, len(sketch.nodes), name, [(op, (), {})])
             yield Change(f"{name} with", op, replace(changed, outputs=(*sketch.outputs, result)))
+        if not source and info.type and info.shape is not None:
+            yield Change(f"{name} with", "a subgraph", _captured(sketch, name, info))
+
+
+def _captured(sketch: Sketch, name: str, info: Info) -> Sketch:
+    """With an If whose branches read the value, which is then no input of any node."""
+    condition, result = sketch.fresh("condition"), sketch.fresh("chosen")
+    branches = {
+        f"{side}_branch": Verbatim(
+            f"{side}_branch: graph = {side}_{result} () => ({ranked(f'{result}_{side}', info)}) "
+            f"{{ {result}_{side} = Identity({name}) }}"
+        )
+        for side in ("then", "else")
+    }
+    return replace(
+        sketch.with_sources({condition: Source(T.BOOL, (), role="input")}),
+        nodes=(*sketch.nodes, Node("If", (condition,), (result,), branches)),
+        outputs=(*sketch.outputs, result),
+    )
+
+
+@mutation(share=4)
+def compute(parent: Parent) -> Iterator[Change]:
+    """A node computes what was a constant or an input, in a way that no pass removes."""
+    sketch = parent.sketch
+    for name, source in sketch.sources.items():
+        if source.type in _COMPUTED and (uses := list(sketch.uses(name))):
+            role: Any = "overridable" if source.values else "input"
+            base = sketch.with_sources({name: source._replace(role=role)})
+            changed, result = _linked(base, 0, name, [("Max", (), {})])
+            for at, slot in uses:
+                changed = changed.with_input(at + 1, slot, result)
+            yield Change(name, "", changed)
 
 
 def without_node(sketch: Sketch, at: int, slot: int) -> Sketch:
