@@ -22,7 +22,9 @@ from ort_roundtrip.text import plain
 
 _COMMANDS = {
     "run": "run the shipped suite; takes pytest's arguments",
-    "check": "put one model through the round trip: outputs and timings",
+    "check": "put models through the round trip: outputs and timings",
+    "compare": "run two model files on the same inputs: outputs, costs, and where they part",
+    "reduce": "cut a failure's model down to a few nodes, with none of your weights",
     "rewrite": "externalize a model's weights and fix its shapes",
     "audit": "check a model's external-data layout, without running it",
     "perf": "save an optimized model with onnxruntime_perf_test's flags, then verify and time it",

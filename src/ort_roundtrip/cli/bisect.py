@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ort_roundtrip.cli.common import say, settings_of
-from ort_roundtrip.cli.model_options import add_model_options, model_file_of
+from ort_roundtrip.cli.model_options import add_model_options, described
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import read_bundle
 from ort_roundtrip.settings import add_options
@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     good, bad = release_number(arguments.good), release_number(arguments.bad)
     target, settings = arguments.target, settings_of(arguments)
-    given = model_file_of(target, arguments)
+    given = described(ModelFile(str(target)), arguments)
     bisection = Bisection(settings, good, bad, say)
     if not target.is_dir():
         with Stamp(target).held():

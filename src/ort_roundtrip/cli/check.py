@@ -1,40 +1,72 @@
-"""`ort-roundtrip check MODEL`."""
+"""`ort-roundtrip check MODEL...`."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from ort_roundtrip.cli.common import say, settings_of
-from ort_roundtrip.cli.model_options import add_model_options, model_file_of, whole_number
+from ort_roundtrip.cli.model_options import add_plan_options, argument_type, with_arguments
+from ort_roundtrip.errors import usage_message
 from ort_roundtrip.report.stages import add_keep_option
 from ort_roundtrip.report.terminal import summary_lines
-from ort_roundtrip.settings import OPTIONS, add_options
-from ort_roundtrip.workflows.check import STEP_SECONDS, check_model
-from ort_roundtrip.workflows.run import open_run
+from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.workflows.check import check_model
+from ort_roundtrip.workflows.plan import LEG_NAMES, Plan, step_named
+from ort_roundtrip.workflows.project import listed_plans, nearest_project
+from ort_roundtrip.workflows.run import Run, open_run
+
+parse_arguments = ArgumentParser.parse_intermixed_args
+_EXIT_CODES = {"FAILED": 1, "refused": 2, "passed": 0}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX model; it is only read")
-    add_model_options(parser)
     parser.add_argument(
-        "--timing-seconds",
-        type=whole_number,
-        default=STEP_SECONDS,
-        metavar="N",
-        help="about the longest that one step is timed for; 0 times nothing (default: %(default)s)",
+        "models",
+        type=Path,
+        nargs="*",
+        metavar="MODEL",
+        help="an ONNX model, which is only read (default: those that pyproject.toml lists)",
+    )
+    parser.add_argument(
+        "--skip",
+        type=argument_type(lambda text: [*map(step_named, text.split(","))]),
+        action="extend",
+        default=[],
+        metavar="STEP",
+        help=f"leave out a step: {', '.join(LEG_NAMES)}; repeatable",
     )
     add_keep_option(parser)
-    unused = ("--ort-model", "--ort-explore")
-    add_options(parser.add_argument, (name for name in OPTIONS if name not in unused))
+    add_plan_options(parser)
 
 
 def main(arguments: Namespace) -> int:
-    given, settings = model_file_of(arguments.model, arguments), settings_of(arguments)
+    paths = list(dict.fromkeys(map(str, arguments.models)))
+    plans = [Plan(ModelFile(path), label=path if paths[1:] else "") for path in paths]
+    plans = [
+        replace(with_arguments(plan, arguments), skipped=plan.skipped.union(arguments.skip))
+        for plan in plans or listed_plans(nearest_project())
+    ]
+    settings = settings_of(arguments)
     with open_run(settings) as run:
         say(*run.header())
-        has_passed = check_model(
-            run, given, say, arguments.timing_seconds, keep=arguments.keep_stages
-        )
+        results = [_result(run, plan, arguments, is_alone=not plans[1:]) for plan in plans]
         run.publish()
     say(*summary_lines(run.report, settings.out))
-    say(f"{'passed' if has_passed else 'FAILED'}: {given.path} on {run.runtimes.runtime}")
-    return 0 if has_passed else 1
+    for plan, result in zip(plans, results, strict=True):
+        say(f"{result}: {plan.label or plan.model.path} on {run.runtimes.runtime}")
+    return next(code for result, code in _EXIT_CODES.items() if result in results)
+
+
+def _result(run: Run, plan: Plan, arguments: Namespace, is_alone: bool) -> str:
+    """One model that cannot be checked does not keep the others from it."""
+    if not is_alone:
+        say("", f"== {plan.label}")
+    try:
+        has_passed = check_model(run, plan, say, arguments.timing_seconds, arguments.keep_stages)
+    except Exception as error:
+        if is_alone or (message := usage_message(error)) is None:
+            raise
+        say(message)
+        run.report.failed_tests.append(plan.labelled(message))
+        return "refused"
+    return "passed" if has_passed else "FAILED"

@@ -1,15 +1,25 @@
 """The options by which a user describes a model's inputs, as people type them."""
 
-import math
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.settings import OPTIONS, add_options
 from ort_roundtrip.shapes.dimensions import LARGEST_SIZE
 from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.workflows.plan import (
+    MEASURES,
+    STEP_SECONDS,
+    Plan,
+    level_named,
+    limit_of,
+    threads_of,
+)
 
 T = TypeVar("T")
 
@@ -48,13 +58,27 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
         raise ArgumentTypeError(f"in {text!r}, {error}; use {example}") from None
 
 
-def _tolerance(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"{text!r} is not a number of 0 or more, such as 1e-4")
+def argument_type(read: Callable[[str], T]) -> Callable[[str], T]:
+    def parse(text: str) -> T:
+        try:
+            return read(text)
+        except InputError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return parse
+
+
+def _tolerance(measure: str, text: str) -> tuple[str, str, float]:
+    output, _, number = text.rpartition("=")
+    return output.strip(), measure, limit_of(measure, number.strip())
+
+
+def _config_entry(text: str) -> tuple[str, str]:
+    """At the first `=`, or at the `|` that onnxruntime_perf_test takes."""
+    key, separator, value = text.partition("=" if "=" in text else "|")
+    if not key.strip() or not separator:
+        raise ArgumentTypeError(f"{text!r} is not KEY=VALUE, such as session.disable_prepacking=1")
+    return key.strip(), value.strip()
 
 
 def add_shape_options(parser: ArgumentParser) -> None:
@@ -82,13 +106,49 @@ def add_model_options(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="an .npz file or a test_data_set folder; repeatable (default: derived from the graph)",
     )
+    for measure, about in MEASURES.items():
+        parser.add_argument(
+            f"--{measure}",
+            type=argument_type(partial(_tolerance, measure)),
+            action="append",
+            dest="tolerances",
+            default=[],
+            metavar="[OUTPUT=]X",
+            help=f"{about}; repeatable",
+        )
+
+
+def add_plan_options(parser: ArgumentParser) -> None:
+    """Those that `check` and `compare` share."""
+    add_model_options(parser)
     parser.add_argument(
-        "--rtol",
-        type=_tolerance,
-        metavar="X",
-        help="the largest difference allowed, as a share of the output's largest value "
-        "(default: from the model's own spread)",
+        "--level",
+        type=argument_type(level_named),
+        help="the optimizer's: off, basic, extended, layout or all (default: all)",
     )
+    parser.add_argument(
+        "--threads",
+        type=argument_type(lambda text: threads_of(whole_number(text))),
+        metavar="N",
+        help="within an operator; at 0, ORT chooses (default: 1)",
+    )
+    parser.add_argument(
+        "--config",
+        type=_config_entry,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a session config entry; repeatable",
+    )
+    parser.add_argument(
+        "--timing-seconds",
+        type=whole_number,
+        default=STEP_SECONDS,
+        metavar="N",
+        help="about the longest that one step is timed for; 0 times nothing (default: %(default)s)",
+    )
+    unused = ("--ort-model", "--ort-explore")
+    add_options(parser.add_argument, (name for name in OPTIONS if name not in unused))
 
 
 def once_each(pairs: Iterable[tuple[str, T]], flag: str) -> dict[str, T]:
@@ -99,11 +159,22 @@ def once_each(pairs: Iterable[tuple[str, T]], flag: str) -> dict[str, T]:
     return given
 
 
-def model_file_of(path: Path, arguments: Namespace) -> ModelFile:
-    return ModelFile(
-        str(path),
-        tuple(once_each(arguments.dim, "--dim").items()),
-        tuple(once_each(arguments.shape, "--shape").items()),
-        tuple(dict.fromkeys(str(each.expanduser()) for each in arguments.inputs)) or None,
-        arguments.rtol,
+def described(model: ModelFile, arguments: Namespace) -> ModelFile:
+    """What the command line says takes the place of what `model` has."""
+    inputs = tuple(dict.fromkeys(str(each.expanduser()) for each in arguments.inputs))
+    return replace(
+        model,
+        dims=tuple((dict(model.dims) | once_each(arguments.dim, "--dim")).items()),
+        shapes=tuple((dict(model.shapes) | once_each(arguments.shape, "--shape")).items()),
+        inputs=inputs or model.inputs,
+    ).with_tolerances(arguments.tolerances)
+
+
+def with_arguments(plan: Plan, arguments: Namespace) -> Plan:
+    options = replace(
+        plan.options,
+        level=arguments.level or plan.options.level,
+        threads=plan.options.threads if arguments.threads is None else arguments.threads,
+        config=tuple((dict(plan.options.config) | once_each(arguments.config, "--config")).items()),
     )
+    return replace(plan, model=described(plan.model, arguments), options=options)

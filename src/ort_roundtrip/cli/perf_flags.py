@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from ort_roundtrip.cli.model_options import model_file_of, once_each
+from ort_roundtrip.cli.model_options import described, once_each
 from ort_roundtrip.costs.figures import Loop
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.settings import GATE_SEED, OPTIONS
@@ -188,7 +188,7 @@ def _model_file(flags: Namespace, model: onnx.ModelProto) -> ModelFile:
         for value in fed_inputs(model)
         if any(is_free(dim) and not name_of(dim) and fixed_size(dim) for dim in dims_of(value))
     }
-    given = model_file_of(flags.model, flags)
+    given = described(ModelFile(str(flags.model)), flags)
     dims = once_each([*given.dims, *dims.items()], "--dim, with -f or -F,")
     return replace(given, dims=(*dims.items(),), shapes=(*(shapes | dict(given.shapes)).items(),))
 

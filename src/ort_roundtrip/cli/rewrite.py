@@ -42,6 +42,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="BYTES",
         help="a smaller tensor stays inline (default: %(default)s)",
     )
+    parser.add_argument(
+        "--checksum",
+        action="store_true",
+        help="note the data file's SHA-1 in the model, so that `audit` sees a changed byte",
+    )
 
 
 def main(arguments: Namespace) -> int:
@@ -58,7 +63,7 @@ def main(arguments: Namespace) -> int:
             if len(model.graph.node) >= _MANY_NODES:
                 print(f"inferring the shapes of {len(model.graph.node):,} nodes", file=sys.stderr)
             fix_and_propagate(model, source.parent, shapes, dims)
-        data, unused = publish(model, stamp, target, layout, _with_progress)
+        data, unused = publish(model, stamp, target, layout, _with_progress, arguments.checksum)
     say(f"wrote {target} ({size_text(target.stat().st_size)})")
     if data:
         places = [is_external(held.tensor) for held in held_tensors(model)]

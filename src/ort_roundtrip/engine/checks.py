@@ -1,25 +1,36 @@
 """What is wrong with the outputs of a record's last step."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 from ort_roundtrip.engine.compare import Outputs, Tolerance, arrays, first_difference
 from ort_roundtrip.engine.localization import Localization
 from ort_roundtrip.engine.record import BASELINE, CONTROL, Failure, Record
 from ort_roundtrip.engine.source import Sizes
-from ort_roundtrip.engine.tolerance import distance, given_tolerance, own_tolerance, tolerance_of
+from ort_roundtrip.engine.tolerance import (
+    distance,
+    given_tolerance,
+    own_tolerance,
+    stored_tolerance,
+    tolerance_of,
+)
 from ort_roundtrip.graphs.dtypes import Array
+from ort_roundtrip.inputs.containers import is_part
+from ort_roundtrip.values.steps import Reload, Substitute
 
 _BASES = {CONTROL: "of onnx.reference", BASELINE: "with the optimizer off"}
 
 
 def output_failures(record: Record) -> Iterator[Failure]:
-    for check in (_not_dense, _not_repeated, _not_as_expected, _not_fixed, _left_to_the_cpu):
+    checks = (_not_dense, _not_repeated, _not_as_expected, _not_as_stored, _not_fixed)
+    for check in (*checks, _left_to_the_cpu):
         yield from check(record)
 
 
 def expected_of(record: Record) -> Mapping[Sizes, Outputs]:
     """What the last step is held to: the reference, the control or the baseline."""
+    if stored := next((each.expected for each in record.last.failures if each.expected), None):
+        return stored
     if record.last.step:
         return record.expected
     if record.last.name == BASELINE:
@@ -59,6 +70,32 @@ def _not_as_expected(record: Record) -> Iterator[Failure]:
             in_script = partial(_beyond_rounding, record, got) if wrong else tolerance
             check = _check(record, "expected", expected[sizes], in_script)
             yield Failure(found.symptom, message, check, operators=wrong.operators if wrong else ())
+
+
+def stored_for(record: Record) -> Mapping[Sizes, Outputs]:
+    """The user's stored outputs, if the last step ran a file just as they gave it."""
+    changes = {done.name for done in record.steps if done.step} - {Reload.tag, Substitute.tag}
+    if not record.source.stored or not record.last.step or changes:
+        return {}
+    stored = dict(arrays(record.source.stored))
+    # An output that has no file is held to itself.
+    return {
+        sizes: stored | dict(arrays({n: v for n, v in got.items() if not _is_among(n, stored)}))
+        for sizes, got in record.last.outputs
+    }
+
+
+def _is_among(output: str, names: Iterable[str]) -> bool:
+    return any(name == output or is_part(name, output) for name in names)
+
+
+def _not_as_stored(record: Record) -> Iterator[Failure]:
+    expected, tolerance = stored_for(record), partial(stored_tolerance, record)
+    for sizes, got in record.last.outputs if expected else ():
+        if found := first_difference(expected[sizes], got, tolerance, record.behaviour.unsteady):
+            message = f"{found.message}\nexpected values are those stored with the inputs"
+            check = _check(record, "expected", expected[sizes], tolerance)
+            yield Failure(found.symptom, message, check, expected=expected)
 
 
 def _unexcused(record: Record, where: Localization | None, outputs: Outputs) -> Outputs:

@@ -94,9 +94,17 @@ def _rows(array: Array) -> Array:
 def arrays(outputs: Outputs) -> Iterator[tuple[str, Array]]:
     """Each tensor, with sequences and maps taken apart."""
     for name, value in outputs.items():
-        if isinstance(value, (list, dict)):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            yield from arrays({f"{name}[{key}]": item for key, item in items})
+        if isinstance(value, list):
+            yield from arrays({f"{name}[{index}]": item for index, item in enumerate(value)})
+        elif isinstance(value, dict):
+            # Together, so that a small probability is measured against the largest.
+            keys = sorted(value, key=str)
+            yield f"{name}[keys]", np.array([*map(str, keys)], object)
+            values = np.array([value[key] for key in keys])
+            yield (
+                f"{name}[values]",
+                values.astype({"f": float, "U": object}.get(values.dtype.kind, int)),
+            )
         else:
             yield name, np.asarray(value)
 

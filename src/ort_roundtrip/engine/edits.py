@@ -28,11 +28,13 @@ def edited(source: Source, edits: Sequence[str]) -> Source:
     model.CopyFrom(source.model)
     for name, *words in map(str.split, wanted):
         EDITS[name](model, source.folder, words)
-    inputs = {value.name for value in model.graph.input}
+    gone = {value.name for value in source.model.graph.input} - {v.name for v in model.graph.input}
+    outputs = {value.name for value in model.graph.output}
     return replace(
         source,
         model=model,
-        feeds=lambda sizes: {n: a for n, a in source.feeds(sizes).items() if n in inputs},
+        feeds=lambda sizes: {n: a for n, a in source.feeds(sizes).items() if n not in gone},
+        stored={name: value for name, value in source.stored.items() if name in outputs},
         path=None,
         edits=(*source.edits, *wanted),
     )

@@ -29,6 +29,7 @@ _BEYOND_RUNTIME = re.compile(
     # Its Python API returns a type that numpy lacks only alone, and only for numeric inputs.
     r"|No corresponding Numpy type for Tensor Type. \w+"
     r"|Creation of OrtValues is currently only supported from non-string numpy arrays"
+    r"|has no attribute 'ortvalue_from_numpy_with_onnx_type'"
     r"|NOT_IMPLEMENTED(?: : .*\S)?"
 )
 

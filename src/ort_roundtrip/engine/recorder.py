@@ -64,7 +64,8 @@ class Recorder:
         """Open a session, and run it on each set of inputs in turn."""
         known = list(self.record.feeds)
         indices = [known.index(sizes) for sizes in points]
-        line = f"result = outputs = [(i, run(session, feeds[i])) for i in {indices}]"
+        call = f"run(session, feeds[i]{', widen=True' if self.record.source.widened else ''})"
+        line = f"result = outputs = [(i, {call}) for i in {indices}]"
         self.outputs += [(known[i], outputs) for i, outputs in self.run(*opening, line)]
 
     def wrote(self, path: Path, **changes: Any) -> Stage:

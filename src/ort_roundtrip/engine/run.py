@@ -23,6 +23,7 @@ from ort_roundtrip.engine.steps.fix_shapes import STAYS_DYNAMIC, rewrite
 from ort_roundtrip.engine.steps.move import move
 from ort_roundtrip.engine.steps.reload import reload
 from ort_roundtrip.engine.steps.save import compile_model, externalize, ort_save
+from ort_roundtrip.engine.steps.substitute import substitute
 from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.runtime.passes import LOG_PASSES
@@ -42,6 +43,7 @@ from ort_roundtrip.values.steps import (
     OrtSave,
     Reload,
     Step,
+    Substitute,
 )
 
 Observer = Callable[[Record], None]
@@ -53,6 +55,7 @@ STEPS: dict[type[Step], Callable[[Recorder, Any], None]] = {
     Dump: dump,
     FixShapes: rewrite,
     Move: move,
+    Substitute: substitute,
     Reload: reload,
 }
 _LARGEST_TO_HASH = 1 << 24

@@ -1,15 +1,19 @@
 """The model that a case starts from, with its inputs and its tolerances."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import onnx
 
+from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.graphs.model import generate
 from ort_roundtrip.graphs.mutant import build_mutant
 from ort_roundtrip.inputs.derive import derive_inputs
+from ort_roundtrip.inputs.files import read_outputs
+from ort_roundtrip.shapes.dimensions import listed
 from ort_roundtrip.storage.intake import read_sound_model
 from ort_roundtrip.storage.reader import is_text_model
 from ort_roundtrip.storage.stamp import Stamp
@@ -37,10 +41,20 @@ class Source:
     # For a user's files: their state when they were read, and what ORT may refuse in their layout.
     stamp: Stamp | None = None
     refusal: str = ""
+    # The outputs that the user stored with the inputs.
+    stored: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def is_generated(self) -> bool:
         return self.inexact is not None
+
+    @property
+    def widened(self) -> list[str]:
+        """The bfloat16 outputs of a user's model are compared as numbers, and not as bits."""
+        outputs = () if self.is_generated else self.model.graph.output
+        return [
+            v.name for v in outputs if v.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16
+        ]
 
 
 def source_of(case: Case, newest_opset: int) -> Source:
@@ -62,6 +76,12 @@ def _from_file(given: ModelFile, seed: int) -> Source:
         if is_text_model(path):
             # ORT gets a binary copy, which is written away from the data files.
             set_apart(model, path.parent, lambda held: False)
+    outputs = [value.name for value in model.graph.output]
+    if unknown := [name for name, _, _ in given.tolerances if name and name not in outputs]:
+        raise InputError(
+            f"A tolerance is given for {unknown[0]!r}, which is no output of {given.path}. "
+            f"Its outputs: {listed(outputs)}."
+        )
     return Source(
         model,
         lambda sizes: derive_inputs(model, given, sizes, seed),
@@ -70,4 +90,5 @@ def _from_file(given: ModelFile, seed: int) -> Source:
         folder=path.parent,
         stamp=stamp,
         refusal=next((flaw.message for flaw in flaws if flaw.is_refusal), ""),
+        stored=read_outputs(given, model) if given.stored_outputs else {},
     )

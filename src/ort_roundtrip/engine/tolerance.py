@@ -9,12 +9,16 @@ from ort_roundtrip.engine.record import Record
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.values.models import ModelFile, Mutant
 
+_HALF = 1e-2
+# As in ONNX's own tests of a backend.
+_STORED = 1e-3
+
 
 def usual_tolerance(dtype: np.dtype[Any]) -> float:
     """About five times the worst rounding seen between two right ways to run a small graph."""
     if dtype.kind != "f":
         return 0.0
-    return 1e-2 if dtype == np.float16 else 1e-5
+    return _HALF if dtype == np.float16 else 1e-5
 
 
 def tolerance_of(record: Record, name: str, want: Array) -> Tolerance:
@@ -29,7 +33,15 @@ def tolerance_of(record: Record, name: str, want: Array) -> Tolerance:
 
 def own_tolerance(record: Record, name: str, want: Array) -> Tolerance:
     """For a user's model."""
-    return given_tolerance(record, name) or Tolerance(usual_tolerance(want.dtype))
+    usual = _HALF if name in record.source.widened else usual_tolerance(want.dtype)
+    return given_tolerance(record, name) or Tolerance(usual)
+
+
+def stored_tolerance(record: Record, name: str, want: Array) -> Tolerance:
+    """Stored outputs may come from another framework, on another machine."""
+    own = own_tolerance(record, name, want)
+    is_usual = own.relative and not given_tolerance(record, name)
+    return Tolerance(max(own.relative, _STORED)) if is_usual else own
 
 
 def given_tolerance(record: Record, name: str) -> Tolerance | None:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.dtypes import Array
+from ort_roundtrip.inputs.containers import derived_parts, fed_as, is_container, is_part, rounded_to
 from ort_roundtrip.inputs.files import named, read_inputs
 from ort_roundtrip.inputs.sizes import Layout, choose_shapes, is_mask
 from ort_roundtrip.inputs.uses import Uses
@@ -32,30 +32,39 @@ def derive_inputs(
     """
     rng, uses = np.random.default_rng([seed, *sizes]), Uses(model)
     feeds = read_inputs(given, model)
-    shapes = dict(given.shapes)
+    shapes, declared = dict(given.shapes), {value.name for value in model.graph.input}
     for name, array in feeds.items():
         if shapes.setdefault(name, array.shape) != array.shape:
             raise InputError(
                 f"--shape gives {name!r} the shape {list(shapes[name])}, but in {named(given)} "
                 f"it has {list(array.shape)}. Leave out one of the two."
             )
-    inputs = [value for value in fed_inputs(model) if not value.type.HasField("optional_type")]
+    # A part of a sequence or a map is no input that the model declares.
+    shapes = {
+        name: shape for name, shape in shapes.items() if name in declared or name not in feeds
+    }
+    inputs: list[onnx.ValueInfoProto] = []
+    for value in fed_inputs(model):
+        is_given = is_container(value) and any(is_part(name, value.name) for name in feeds)
+        if not is_given and not value.type.HasField("optional_type"):
+            tensors, keys = derived_parts(value, uses.vocabulary(value.name))
+            inputs += tensors
+            feeds |= keys
     dtypes = {value.name: _dtype_of(value) for value in inputs if value.name not in feeds}
     layout = choose_shapes(model, inputs, uses, (shapes, dict(given.dims)), sizes)
     _require_room(layout, dtypes)
+    codes = {value.name: value.type.tensor_type.elem_type for value in inputs}
     for name, dtype in dtypes.items():
-        feeds[name] = np.asarray(_values(name, dtype, layout, uses, rng)).astype(dtype, copy=False)
+        array = np.asarray(_values(name, dtype, layout, uses, rng)).astype(dtype, copy=False)
+        feeds[name] = rounded_to(codes[name], array)
     return feeds
 
 
 def _dtype_of(value: onnx.ValueInfoProto) -> np.dtype[Any]:
-    code = value.type.tensor_type.elem_type
-    if code in helper.get_all_tensor_dtypes():
-        dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code))
-        if dtype.isbuiltin == 1:
-            return dtype
+    if (dtype := fed_as(value.type.tensor_type.elem_type)) is not None:
+        return dtype
     raise InputError(
-        f"Cannot feed input {value.name!r}: only tensors of numpy's own types can be derived or "
+        f"Cannot feed input {value.name!r}: only bfloat16 and numpy's own types can be derived or "
         "given with --inputs. `audit` and `rewrite` need no inputs."
     )
 

@@ -3,16 +3,27 @@
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.dtypes import Array
+from ort_roundtrip.inputs.containers import (
+    element_type,
+    fed_as,
+    is_container,
+    is_part,
+    parts_of,
+    rounded_to,
+)
 from ort_roundtrip.shapes.dimensions import fed_inputs, listed
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.tensors import is_external
@@ -21,7 +32,7 @@ from ort_roundtrip.values.models import ModelFile
 _HOW = "Save them with numpy.savez('inputs.npz', NAME=array), or give a test_data_set folder."
 
 
-def input_sets(given: ModelFile) -> list[ModelFile]:
+def input_sets(given: ModelFile, with_outputs: bool = False) -> list[ModelFile]:
     """One for each set of inputs. A file joins the set before it, unless they share an input."""
     if not given.inputs:
         return [given]
@@ -35,7 +46,14 @@ def input_sets(given: ModelFile) -> list[ModelFile]:
             taken = set()
         sets[-1].append(str(path))
         taken |= names
-    return [replace(given, inputs=tuple(paths) if paths[1:] else paths[0]) for paths in sets]
+    return [
+        replace(
+            given,
+            inputs=tuple(paths) if paths[1:] else paths[0],
+            stored_outputs=with_outputs and any(any(_files(Path(p), "output")) for p in paths),
+        )
+        for paths in sets
+    ]
 
 
 def read_inputs(given: ModelFile, model: onnx.ModelProto) -> dict[str, Array]:
@@ -47,6 +65,27 @@ def read_inputs(given: ModelFile, model: onnx.ModelProto) -> dict[str, Array]:
             raise InputError(f"{path} gives {twice[0]!r} a second time. Run one case for each set.")
         feed |= arrays
     return feed
+
+
+def read_outputs(given: ModelFile, model: onnx.ModelProto) -> dict[str, Any]:
+    """Those that are stored with one set of inputs, as the worker would give them."""
+    fed, declared = read_inputs(given, model), list(model.graph.output)
+    for value in fed_inputs(model):
+        is_given = any(name == value.name or is_part(name, value.name) for name in fed)
+        if not is_given and not value.type.HasField("optional_type"):
+            raise InputError(
+                f"{named(given)} has stored outputs, but not the input {value.name!r} that they "
+                "came from. Add its input_N.pb."
+            )
+    outputs: dict[str, Any] = {}
+    for path in given.input_paths:
+        outputs |= _read_folder(_data_sets(path)[0], "output", declared)
+    if unknown := outputs.keys() - {value.name for value in declared}:
+        raise InputError(
+            f"{named(given)} holds {min(unknown)!r}, which is no output of the model. "
+            f"Its outputs: {listed(value.name for value in declared)}."
+        )
+    return outputs
 
 
 def named(given: ModelFile) -> str:
@@ -62,18 +101,25 @@ def _data_sets(path: Path) -> list[Path]:
 def _read(path: Path, model: onnx.ModelProto) -> dict[str, Array]:
     names = [value.name for value in fed_inputs(model)]
     try:
-        arrays = _read_folder(path, names) if path.is_dir() else _read_npz(path, names)
+        stored = (
+            _read_folder(path, "input", fed_inputs(model))
+            if path.is_dir()
+            else _read_npz(path, names)
+        )
     except OSError as error:
         raise InputError(f"Cannot read the inputs in {path}: {error.strerror}.") from None
+    arrays = dict(part for name, value in stored.items() for part in parts_of(name, value))
     if not arrays:
         raise InputError(f"{path} holds no inputs. {_HOW}")
     inputs = {value.name: value for value in model.graph.input}
+    for value in filter(is_container, model.graph.input):
+        inputs |= {name: value for name in arrays if is_part(name, value.name)}
     if unknown := [name for name in arrays if name not in inputs]:
         raise InputError(
             f"{path} holds {unknown[0]!r}, which is no input of the model. "
             f"Its inputs: {listed(names)}."
         )
-    return {name: _as_declared(array, inputs[name], path) for name, array in arrays.items()}
+    return {name: _as_declared(name, array, inputs[name], path) for name, array in arrays.items()}
 
 
 def _read_npz(path: Path, names: list[str]) -> dict[str, Array]:
@@ -92,34 +138,75 @@ def _read_npz(path: Path, names: list[str]) -> dict[str, Array]:
     return {key if key in names else by_position.get(key, key): a for key, a in arrays.items()}
 
 
-def _read_folder(folder: Path, names: list[str]) -> dict[str, Array]:
-    arrays = {}
-    for path in sorted(folder.iterdir()):
-        if numbered := re.fullmatch(r"input_(\d+)\.pb", path.name):
-            try:
-                tensor = onnx.TensorProto.FromString(path.read_bytes())
-                if is_external(tensor):
-                    raise ValueError("its data is in another file")
-                array = numpy_helper.to_array(tensor)
-            except (DecodeError, ValueError, TypeError, KeyError) as error:
-                raise InputError(f"{path} is not a whole ONNX tensor: {error}.") from None
-            index = int(numbered[1])
-            is_by_position = tensor.name not in names and index < len(names)
-            arrays[names[index] if is_by_position else tensor.name or path.name] = array
-    return arrays
+def _files(folder: Path, role: str) -> Iterator[tuple[int, Path]]:
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if numbered := re.fullmatch(rf"{role}_(\d+)\.pb", path.name, re.IGNORECASE):
+            yield int(numbered[1]), path
 
 
-def _as_declared(array: Array, value: onnx.ValueInfoProto, path: Path) -> Array:
+def _read_folder(folder: Path, role: str, declared: list[onnx.ValueInfoProto]) -> dict[str, Any]:
+    """A file is for the value that it names, or else for the one with its number."""
+    names, values = [value.name for value in declared], {}
+    for index, path in _files(folder, role):
+        kind = declared[index].type.WhichOneof("value") if index < len(names) else None
+        try:
+            name, value = _parsed(path.read_bytes(), kind)
+        except (DecodeError, ValueError, TypeError, KeyError, IndexError) as error:
+            what = (kind or "tensor").removesuffix("_type")
+            raise InputError(f"{path} is not a whole ONNX {what}: {error}.") from None
+        is_by_position = name not in names and index < len(names)
+        values[names[index] if is_by_position else name or path.name] = value
+    return values
+
+
+def _parsed(content: bytes, kind: str | None) -> tuple[str, Any]:
+    if kind == "sequence_type":
+        sequence = onnx.SequenceProto.FromString(content)
+        return sequence.name, _plain(numpy_helper.to_list(sequence))
+    if kind == "map_type":
+        pairs = onnx.MapProto.FromString(content)
+        return pairs.name, _plain(numpy_helper.to_dict(pairs))
+    if kind == "optional_type":
+        optional = onnx.OptionalProto.FromString(content)
+        return optional.name, _plain(numpy_helper.to_optional(optional))
+    tensor = onnx.TensorProto.FromString(content)
+    if is_external(tensor):
+        raise ValueError("its data is in another file")
+    return tensor.name, _plain(numpy_helper.to_array(tensor))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, dict):
+        return {
+            k.decode() if isinstance(k, bytes) else k: np.asarray(v).item()
+            for k, v in value.items()
+        }
+    if value is None or value.dtype.isbuiltin == 1:
+        return value
+    if value.dtype == ml_dtypes.bfloat16:
+        return value.astype(np.float32)
+    # The worker gives the bits of the other types that numpy lacks.
+    return value.astype(object) if value.dtype.kind == "U" else value.view(np.uint8)
+
+
+def _as_declared(name: str, array: Array, value: onnx.ValueInfoProto, path: Path) -> Array:
     """numpy's default types are rarely the model's, so convert where no meaning is lost."""
-    code = value.type.tensor_type.elem_type
-    if code not in helper.get_all_tensor_dtypes():
-        raise InputError(f"Input {value.name!r} is not a tensor, so {path} cannot give it.")
-    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code))
+    code = element_type(name, value)
+    if (dtype := fed_as(code)) is None:
+        raise InputError(
+            f"In {path}, {name!r} is not a tensor that can be fed. Save a sequence x as x[0], x[1] "
+            "and so on, and a map m as m[keys] and m[values]."
+        )
+    if code == onnx.TensorProto.BFLOAT16 and array.dtype == np.dtype("V2"):
+        # All that an .npz file keeps of that type.
+        array = array.view(ml_dtypes.bfloat16).astype(np.float32)
     if dtype.kind == "O" and array.dtype.kind in "OU":
         return array.astype(object)
-    if dtype.isbuiltin == 1 and dtype.kind != "O" and array.dtype.kind in "biuf":
+    if dtype.kind != "O" and array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
-            converted = array.astype(dtype)
+            converted = rounded_to(code, array.astype(dtype))
         if dtype.kind == "f":
             is_kept = np.array_equal(np.isfinite(converted), np.isfinite(array))
         else:
@@ -127,6 +214,6 @@ def _as_declared(array: Array, value: onnx.ValueInfoProto, path: Path) -> Array:
         if is_kept:
             return converted
     raise InputError(
-        f"In {path}, {value.name!r} has {array.dtype} values that cannot be fed as the model's "
+        f"In {path}, {name!r} has {array.dtype} values that cannot be fed as the model's "
         f"{dtype}. Save them in that type."
     )

@@ -73,6 +73,15 @@ class Uses:
                     rows.append(shape[axis])
         return min(filter(None, rows), default=None)
 
+    def vocabulary(self, name: str) -> list[str | int]:
+        """The keys of this map that a DictVectorizer knows."""
+        readers = (use.node for use in self._readers.get(name, ()))
+        lists = [a for n in readers if n.op_type == "DictVectorizer" for a in n.attribute]
+        return [
+            *(word.decode() for a in lists for word in a.strings),
+            *(n for a in lists for n in a.ints),
+        ]
+
     def must_be_positive(self, name: str) -> bool:
         uses = self._reached(name, _KEEP_VALUES)
         return any((use.node.op_type, use.position) in _NEED_POSITIVE for use in uses)

@@ -3,6 +3,9 @@
 pytest loads this in every project, so it imports the rest only for a run that uses it.
 """
 
+import re
+from codecs import BOM_UTF8
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import pytest
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     from ort_roundtrip.plugin.stopwatch import Stopwatch
 
 _SESSION = "ort-roundtrip-session"
+_OUR_TABLE = re.compile(rb"""^\s*\[+\s*tool\.["']?ort[-_]roundtrip["']?\s*[].]""", re.MULTILINE)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,6 +29,22 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if any_given(config.option):
         activate(config)
+    project = config.rootpath / "pyproject.toml"
+    if config.args_source is config.ArgsSource.TESTPATHS and _lists_models(project):
+        config.args.append(str(project))
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not _lists_models(file_path):
+        return None
+    from ort_roundtrip.plugin.listed import ListedModels
+
+    return ListedModels.from_parent(parent, path=file_path)
+
+
+def _lists_models(path: Path) -> bool:
+    is_project = path.name == "pyproject.toml" and path.is_file()
+    return is_project and bool(_OUR_TABLE.search(path.read_bytes().removeprefix(BOM_UTF8)))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -18,6 +18,7 @@ from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.source import Source
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.dtypes import Array
+from ort_roundtrip.inputs.containers import is_container
 from ort_roundtrip.report.draft import draft_report
 from ort_roundtrip.report.script import expecting_step, standalone_script
 from ort_roundtrip.storage.reader import read_model
@@ -27,9 +28,11 @@ from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import read_document, write_case, write_document, write_text
 from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.steps import Substitute
 
 BUNDLE_FORMAT = 1
 _SOURCE = "source/model.onnx"
+_STORED = "stored-outputs.npz"
 _RAW_TYPES = {
     code
     for code in helper.get_all_tensor_dtypes()
@@ -45,6 +48,8 @@ class Bundle:
     runtime: dict[str, str]
     # The stored model and inputs, so that a replay does not depend on today's generator.
     source: Source
+    # The version that gave the expected outputs, if that was another.
+    baseline: str | None = None
 
 
 def write_bundle(
@@ -59,9 +64,10 @@ def write_bundle(
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
         folder = Path(scratch) / "bundle"
         _store_files(record, folder, _folders_needed(record, finding))
-        has_raw_outputs = any(
-            output.type.tensor_type.elem_type in _RAW_TYPES
-            for output in record.source.model.graph.output
+        graph = record.source.model.graph
+        has_raw_outputs = any(map(is_container, graph.input)) or any(
+            value.type.tensor_type.elem_type in _RAW_TYPES
+            for value in (*graph.input, *graph.output)
         )
         script = standalone_script(record, finding, _SOURCE, has_raw_outputs)
         write_text(folder / "reproduce.py", script)
@@ -112,6 +118,8 @@ def _store_files(record: Record, folder: Path, others: set[Path]) -> None:
     copy_data_files(record.source.model, record.untouched.folder, source.parent)
     for other in others:
         shutil.copytree(other, folder / "files" / other.name)
+    if record.source.stored:
+        _save_arrays(folder / _STORED, dict(arrays(record.source.stored)))
     is_stored = record.failure.check.startswith("check_outputs") and not expecting_step(record)
     expected = expected_of(record) if is_stored else {}
     for index, (sizes, feed) in enumerate(record.feeds.items()):
@@ -128,7 +136,18 @@ def _save_arrays(path: Path, tensors: Mapping[str, Array]) -> None:
 
 def _load_arrays(path: Path) -> dict[str, Array]:
     with np.load(path) as stored:
-        return {name: stored[f"arr_{i}"] for i, name in enumerate(stored["names"].tolist())}
+        found = {name: stored[f"arr_{i}"] for i, name in enumerate(stored["names"].tolist())}
+    return {name: a.astype(object) if a.dtype.kind == "U" else a for name, a in found.items()}
+
+
+def _with_its_own_files(case: Case, folder: Path) -> Case:
+    """The second model of a `compare` is stored too."""
+    steps = list(case.steps)
+    for at, step in enumerate(steps):
+        copy = folder / "files" / f"{at + 1}-{step.tag}" / "model.onnx"
+        if isinstance(step, Substitute) and copy.is_file():
+            steps[at] = Substitute(str(copy))
+    return replace(case, steps=tuple(steps))
 
 
 def is_bundle(path: Path) -> bool:
@@ -151,9 +170,13 @@ def read_bundle(folder: Path) -> Bundle:
         source = Source(read_model(path), feeds.__getitem__, path, folder=path.parent)
         if manifest["inexact"] is not None:
             source = replace(source, path=None, inexact=frozenset(manifest["inexact"]))
-        case = decoded(manifest["case"], Case, folder / "bundle.json")
+        if (folder / _STORED).is_file():
+            source = replace(source, stored=_load_arrays(folder / _STORED))
+        case = _with_its_own_files(decoded(manifest["case"], Case, folder / "bundle.json"), folder)
         finding = decoded(manifest["finding"], Finding, folder / "bundle.json")
         runtime = {key: manifest["runtime"][key] for key in ("distribution", "version", "provider")}
-        return Bundle(case, finding, runtime, replace(source, edits=case.edits))
+        baseline = manifest.get("baseline", runtime)["version"]
+        other = None if baseline == runtime["version"] else baseline
+        return Bundle(case, finding, runtime, replace(source, edits=case.edits), other)
     except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"The bundle {folder} is incomplete or damaged: {error!r}") from None

@@ -46,7 +46,7 @@ class Report:
 
     @property
     def new_findings(self) -> list[Row]:
-        """With the known bugs that fail the run, because they are regressions."""
+        """With the known bugs that fail the run, as regressions or a user's wrong answers."""
         return [row for row in self.findings if row.get("fails", row["known"] is None)]
 
     @property

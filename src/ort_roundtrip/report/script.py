@@ -100,6 +100,8 @@ def _while_open(done: StepRecord) -> tuple[str, ...]:
 
 def expecting_step(failed: Record) -> StepRecord | None:
     """The run that gave the expected outputs, if a script can make it again."""
+    if failed.failure.expected:
+        return None
     if failed.last.step:
         return None if failed.runtimes.are_two else failed.baseline
     return failed.steps[0] if len(failed.steps) > 1 else None

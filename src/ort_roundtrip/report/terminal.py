@@ -24,7 +24,8 @@ def page_line(out: Path) -> str:
 
 
 def finding_line(row: Row) -> str:
-    label = f"REGRESSION {row['known']}," if row["known"] and row.get("regression") else "NEW"
+    kind = "REGRESSION" if row.get("regression") else "FAILED by the known bug"
+    label = f"{kind} {row['known']}," if row["known"] else "NEW"
     line = f"{label} {row['symptom']} at {row['stage']}: {headline(row['message'])}"
     return plain(shortened(line, _LONGEST_LINE))
 

@@ -78,7 +78,7 @@ def steady_seconds(action: Callable[[], Any], clock: Callable[[], float], rewarm
 
 def runner(session: Any, feed: Any, run: Callable[[Any, Any], Any]) -> Callable[[], Any]:
     """`run` returns any type, but costs microseconds that would show in a small model's time."""
-    types = {output.type for output in session.get_outputs()}
+    types = {value.type for value in (*session.get_inputs(), *session.get_outputs())}
     if all(re.fullmatch(r"tensor\((float(16)?|double|u?int(8|16|32|64)|bool)\)", t) for t in types):
         return lambda: session.run(None, feed)
     return lambda: run(session, feed)

@@ -87,9 +87,24 @@ class Channel:
         return data
 
 
-def run(session: Any, feed: dict[str, Any]) -> dict[str, Any]:
-    """Outputs by name. A type that numpy lacks comes as the raw bytes of its tensor."""
+def run(session: Any, feed: dict[str, Any], widen: bool = False) -> dict[str, Any]:
+    """Outputs by name. A type that numpy lacks comes as raw bytes, or with `widen` as float32."""
     import onnxruntime as ort
+
+    def whole(name: str, kind: str) -> Any:
+        """The feed holds a sequence or a map in parts, and bfloat16 as float32."""
+        if kind.startswith("seq("):
+            items: list[Any] = []
+            while any(key.startswith(item := f"{name}[{len(items)}]") for key in parts):
+                items.append(whole(item, kind[4:]))
+            return items
+        if kind.startswith("map("):
+            keys, values = (parts.pop(f"{name}[{part}]").tolist() for part in ("keys", "values"))
+            return dict(zip(keys, values))  # noqa: B905 (Python 3.9)
+        if kind.startswith("tensor(bfloat16"):
+            high = np.array(parts.pop(name).view("uint32") >> 16, "uint16")
+            return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(high, 16)
+        return parts.pop(name)
 
     def bits(value: Any) -> int:
         """Of one element, or 0 if numpy has the type."""
@@ -97,11 +112,17 @@ def run(session: Any, feed: dict[str, Any]) -> dict[str, Any]:
         widths = {"bfloat16": 16, "float8": 8, "float6e": 6, "float4": 4, "int4": 4, "int2": 2}
         return next((width for name, width in widths.items() if kind.startswith(name)), 0)
 
+    parts, unusual = dict(feed), ("seq(", "map(", "tensor(bfloat16")
+    declared = [value for value in session.get_inputs() if value.type.startswith(unusual)]
+    feed = {**{value.name: whole(value.name, value.type) for value in declared}, **parts}
     outputs: dict[str, Any] = {}
     if names := [value.name for value in session.get_outputs() if not bits(value)]:
         outputs.update(zip(names, session.run(names, feed)))  # noqa: B905 (Python 3.9)
     for value in filter(bits, session.get_outputs()):
-        wrapped = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in feed.items()}
+        wrapped = {
+            name: each if isinstance(each, ort.OrtValue) else ort.OrtValue.ortvalue_from_numpy(each)
+            for name, each in feed.items()
+        }
         (tensor,) = session.run_with_ort_values([value.name], wrapped)
         count = int(np.prod(tensor.shape()))
         raw = ctypes.string_at(tensor.data_ptr(), (count * bits(value) + 7) // 8) if count else b""
@@ -109,6 +130,8 @@ def run(session: Any, feed: dict[str, Any]) -> dict[str, Any]:
         if bits(value) < 8:
             stream = np.unpackbits(elements, count=count * bits(value), bitorder="little")
             elements = np.packbits(stream.reshape(count, bits(value)), axis=1, bitorder="little")
+        if widen and bits(value) == 16:
+            elements = (elements.astype("uint32") << 16).view("float32")
         outputs[value.name] = elements.reshape(tensor.shape())
     return outputs
 

@@ -64,7 +64,7 @@ class DataFile:
                 end += len(part)
                 yield part
 
-    def point_tensors_at(self, folder: Path, location: str) -> None:
+    def point_tensors_at(self, folder: Path, location: str, checksum: bool = False) -> None:
         """Once the contents are in that file. Keys that say more than a place stay true."""
         digest = cache(lambda path: sha1(read_file(path)))
         for tensor, offset in self._placed:
@@ -82,6 +82,8 @@ class DataFile:
                     keys[key] = digest(folder / location)
                 elif key not in _KEYS_OF_PLACE and (key, value) != ("checksum", ""):
                     keys[key] = value
+            if checksum:
+                keys["checksum"] = digest(folder / location)
             clear_data(tensor)
             tensor.data_location = TensorProto.EXTERNAL
             for key, value in keys.items():

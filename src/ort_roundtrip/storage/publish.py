@@ -35,7 +35,12 @@ class Published(NamedTuple):
 
 
 def publish(
-    model: onnx.ModelProto, stamp: Stamp, target: Path, layout: Externalize, watch: Watch
+    model: onnx.ModelProto,
+    stamp: Stamp,
+    target: Path,
+    layout: Externalize,
+    watch: Watch,
+    checksum: bool = False,
 ) -> Published:
     """Write `model`, which was read under `stamp`. It is changed to match what was written."""
     source = stamp.model
@@ -44,7 +49,7 @@ def publish(
     with only_writer(target):
         in_place = source.name == target.name and source.parent.samefile(target.parent)
         old = [target.parent / n for n in (data_files(model) if in_place else _used_by(target))]
-        data = _switch(model, stamp, target, layout, watch)
+        data = _switch(model, stamp, target, layout, watch, checksum)
         spared = set() if in_place else sources
         unused = _orphans([path for path in old if path != data], target, spared)
         for path in unused:
@@ -100,7 +105,12 @@ def _require_fit(target: Path, sources: set[Path]) -> None:
 
 
 def _switch(
-    model: onnx.ModelProto, stamp: Stamp, target: Path, layout: Externalize, watch: Watch
+    model: onnx.ModelProto,
+    stamp: Stamp,
+    target: Path,
+    layout: Externalize,
+    watch: Watch,
+    checksum: bool,
 ) -> Path | None:
     folder = stamp.model.parent
     tensors = set_apart(model, folder, belongs_outside(model, layout))
@@ -113,7 +123,7 @@ def _switch(
             write_whole(path, watch(data.contents(), f"writing {path.name}", data.size), target)
     try:
         if path:
-            data.point_tensors_at(target.parent, path.name)
+            data.point_tensors_at(target.parent, path.name, checksum)
         stamp.release()
         write_whole(target, [model.SerializeToString()], target)
     except (OSError, InputError, ModelChanged):

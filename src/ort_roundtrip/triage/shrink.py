@@ -16,7 +16,7 @@ from ort_roundtrip.graphs.simplify import simpler_texts
 from ort_roundtrip.values.base import Value
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Block, Mutant, Recipe
-from ort_roundtrip.values.steps import Externalize, FixShapes, Reload, Step
+from ort_roundtrip.values.steps import Externalize, FixShapes, Reload, Step, Substitute
 
 V = TypeVar("V", bound=Value)
 
@@ -113,6 +113,8 @@ _PASSES = (
 
 
 def _simpler_steps(step: Step) -> Iterator[Step]:
+    if isinstance(step, Substitute):
+        return
     yield from _with_defaults(step)
     if isinstance(step, Reload) and len(step.sizes) > 1:
         yield from (replace(step, sizes=sizes) for sizes in _without_one(step.sizes))

@@ -1,6 +1,7 @@
 """Which model a case starts from: a recipe, a mutated pattern, or a file."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ort_roundtrip.values.base import Scalar, Value, axis
@@ -97,6 +98,14 @@ class ModelFile(Value):
     rtol: float | None = None
     # Further tolerances: the output, or "" for all; "rtol", "atol", "cosine" or "top1"; the value.
     tolerances: tuple[tuple[str, str, float], ...] = ()
+    # Hold it to the output_N.pb files that lie beside its inputs.
+    stored_outputs: bool = False
+
+    def with_tolerances(self, more: Iterable[tuple[str, str, float]]) -> "ModelFile":
+        """Each takes the place of an earlier one for the same output and measure."""
+        given = {(name, measure): value for name, measure, value in (*self.tolerances, *more)}
+        rtol = given.pop(("", "rtol"), self.rtol)
+        return replace(self, rtol=rtol, tolerances=tuple((*k, v) for k, v in given.items()))
 
     def tolerances_for(self, output: str) -> dict[str, float]:
         """Those that name the output take the place of those for all."""

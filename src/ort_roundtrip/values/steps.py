@@ -94,6 +94,15 @@ class Move(Step):
 
 
 @dataclass(frozen=True, repr=False)
+class Substitute(Step):
+    """Go on with another model file, which should compute the same."""
+
+    tag = "substitute"
+
+    path: str
+
+
+@dataclass(frozen=True, repr=False)
 class Reload(Step):
     """Load from another folder, with all earlier files gone, and compare with the baseline."""
 

@@ -25,9 +25,10 @@ from ort_roundtrip.triage.explain import compare_releases, explain
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.outcome import Finding
-from ort_roundtrip.workflows.check import RUNTIME_FACTOR, STEP_SECONDS
 from ort_roundtrip.workflows.findings import origin_of
 from ort_roundtrip.workflows.model_case import AS_GIVEN, leg_name, legs, model_case
+from ort_roundtrip.workflows.model_costs import RUNTIME_FACTOR
+from ort_roundtrip.workflows.plan import STEP_SECONDS
 from ort_roundtrip.workflows.replay import replayed
 from ort_roundtrip.workflows.run import Run, open_run
 from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row, what_was_timed

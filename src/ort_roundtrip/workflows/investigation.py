@@ -145,7 +145,9 @@ class Investigator:
         return Lead(seen, trigger, row, story, files_state(case.model), traits(failed.case, seen))
 
     def _count(self, case: Case, finding: Finding, origin: str) -> Row:
-        identity = repr((origin, cause(case, finding))).encode()
+        # Each of a user's models gets a finding, and a bundle, of its own.
+        whose = [case.model.path] if isinstance(case.model, ModelFile) and origin == "model" else []
+        identity = repr((origin, cause(case, finding), *whose)).encode()
         return self._findings.count(finding, origin, hashlib.sha256(identity).hexdigest()[:8])
 
     def _keep_as_found(self, case: Case, finding: Finding, origin: str) -> None:

@@ -1,5 +1,7 @@
 """The round trip that a user's model is taken on: by `check`, `--ort-model` and `bisect`."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -9,23 +11,22 @@ from ort_roundtrip.engine.record import Record, Runtimes, StepRecord
 from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.features import features_of
+from ort_roundtrip.inputs.containers import is_container
+from ort_roundtrip.inputs.noise import silence
+from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.shapes.dimensions import fed_inputs, listed
 from ort_roundtrip.shapes.propagate import is_static
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.tensors import byte_size
 from ort_roundtrip.storage.walk import held_tensors
-from ort_roundtrip.storage.writer import shipping_layout
+from ort_roundtrip.storage.writer import copy_data_files, shipping_layout
 from ort_roundtrip.triage.triage import Triage
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import ModelFile
-from ort_roundtrip.values.steps import Externalize, FixShapes, OrtSave, Reload, Step
+from ort_roundtrip.values.steps import Externalize, FixShapes, OrtSave, Reload, Step, Substitute
+from ort_roundtrip.workflows.plan import LEG_NAMES
 
 AS_GIVEN = "as given"
-LEG_NAMES = {
-    Externalize.tag: "externalized",
-    FixShapes.tag: "shapes fixed",
-    OrtSave.tag: "saved by ORT",
-}
 # Batch, sequence and cache sizes. Many models name a dimension that takes only some sizes.
 _SIZES_TO_TRY: tuple[tuple[Sizes, ...], ...] = (
     ((1, 16, 7), (2, 29, 3)),
@@ -36,11 +37,14 @@ _SIZES_TO_TRY: tuple[tuple[Sizes, ...], ...] = (
 _THRESHOLD_FOR_TINY_MODELS = 128
 
 
-def model_case(given: ModelFile, triage: Triage, seed: int, options: Options) -> Case:
+def model_case(
+    given: ModelFile, triage: Triage, seed: int, options: Options, skipped: Collection[str] = ()
+) -> Case:
     model = read_model(Path(given.path))
-    is_dynamic = not all(map(is_static, fed_inputs(model)))
+    is_dynamic = not all(is_static(value) or is_container(value) for value in fed_inputs(model))
     sizes = sizes_taken(given, triage, seed) if is_dynamic else _SIZES_TO_TRY[0]
-    return Case(given, _steps(model, sizes, is_dynamic, triage.runtimes), options, seed)
+    unneeded = [] if is_dynamic else [FixShapes.tag]
+    return Case(given, _steps(model, sizes, [*skipped, *unneeded], triage.runtimes), options, seed)
 
 
 def sizes_taken(
@@ -59,24 +63,24 @@ def sizes_taken(
 
 
 def _steps(
-    model: onnx.ModelProto, sizes: tuple[Sizes, ...], is_dynamic: bool, runtimes: Runtimes
+    model: onnx.ModelProto, sizes: tuple[Sizes, ...], skipped: Collection[str], runtimes: Runtimes
 ) -> tuple[Step, ...]:
     threshold = Externalize.threshold
     if all(byte_size(held.tensor) < threshold for held in held_tensors(model)):
         threshold = _THRESHOLD_FOR_TINY_MODELS
-    changes: list[Step] = [shipping_layout(threshold)]
-    if is_dynamic:
-        changes.append(FixShapes(sizes=sizes[0]))
-    changes.append(OrtSave(data_file="model.data", min_size=threshold))
+    save = OrtSave(data_file="model.data", min_size=threshold)
+    changes = (shipping_layout(threshold), FixShapes(sizes=sizes[0]), save)
     steps: list[Step] = [Reload(sizes=sizes)]
     for change in changes:
         features = features_of(Case(ModelFile(""), (change,)))
-        if features.isdisjoint(runtimes.runtime.provider.limits):
+        if change.tag not in skipped and features.isdisjoint(runtimes.runtime.provider.limits):
             steps += [change, Reload(sizes=sizes)]
     return tuple(steps)
 
 
 def leg_name(case: Case, steps_begun: int) -> str:
+    if any(isinstance(step, Substitute) for step in case.steps):
+        return "B" if any(isinstance(s, Substitute) for s in case.steps[:steps_begun]) else "A"
     changes = [step.tag for step in case.steps[:steps_begun] if step.tag in LEG_NAMES]
     return LEG_NAMES[changes[-1]] if changes else AS_GIVEN
 
@@ -89,6 +93,21 @@ def legs(record: Record) -> dict[str, StepRecord]:
         for number, done in enumerate(steps, 1)
         if done.outputs and not done.failures and not (record.unsupported and done is record.last)
     }
+
+
+@contextmanager
+def quiet_copy(path: str) -> Iterator[str | None]:
+    """A copy whose random operators give their mean. None if it has none that can."""
+    source = Path(path)
+    model = read_model(source)
+    if not silence(model):
+        yield None
+        return
+    with scratch_folder("quiet") as folder:
+        quiet = folder / f"{source.stem}-without-noise.onnx"
+        quiet.write_bytes(model.SerializeToString())
+        copy_data_files(model, source.parent, folder)
+        yield str(quiet)
 
 
 def require_telling(record: Record) -> None:

@@ -126,6 +126,7 @@ class _Appeal:
 def _whole_leeway(
     graph: Graph, feed: Feed, names: Collection[str], config: Mapping[str, str]
 ) -> dict[str, float]:
+    feed = graph.by_input(feed)
     graph = graph.taking_branches(feed)
     part = graph.part(names, feed)
     inputs = {name: feed[name] for name in part.inputs}

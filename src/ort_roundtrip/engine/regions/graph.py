@@ -9,6 +9,7 @@ import onnx
 from onnx import NodeProto, helper
 
 from ort_roundtrip.graphs.surgery import keep, subgraphs
+from ort_roundtrip.inputs.containers import is_container, is_part
 from ort_roundtrip.storage.tensors import is_external, make_inline, span_of
 from ort_roundtrip.storage.walk import bodies, held_tensors
 
@@ -24,6 +25,16 @@ _NODES_WORTH_ENTERING = 8
 
 class Bits(np.ndarray[Any, Any]):
     """A tensor of a type that numpy lacks. It can be compared, but not fed to another region."""
+
+
+class Parts(dict[str, Any]):
+    """An input that is a sequence or a map, as the arrays that a feed holds for it."""
+
+
+def flat(values: Values) -> dict[str, Any]:
+    """As a feed."""
+    each = (value if isinstance(value, Parts) else {n: value} for n, value in values.items())
+    return {name: array for parts in each for name, array in parts.items()}
 
 
 class Part(NamedTuple):
@@ -65,6 +76,12 @@ class Graph:
     def _index(self, nodes: list[NodeProto]) -> None:
         self.nodes, self._reads = nodes, [reads(node) for node in nodes]
         self.places = {name: at for at, node in enumerate(nodes) for name in node.output if name}
+
+    def by_input(self, feed: Values) -> dict[str, Any]:
+        values = dict(feed)
+        for value in filter(is_container, self.whole.graph.input):
+            values[value.name] = Parts({n: values.pop(n) for n in feed if is_part(n, value.name)})
+        return values
 
     def maker(self, name: str) -> str:
         return self.nodes[self.places[name]].op_type if name in self.places else ""

@@ -8,7 +8,7 @@ import onnx
 from onnx import numpy_helper
 
 from ort_roundtrip.engine.compare import Tolerance, largest
-from ort_roundtrip.engine.regions.graph import Runner, Values
+from ort_roundtrip.engine.regions.graph import Bits, Runner, Values
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.graphs.rounding import Flow, Nudge, nudged, with_all_outputs
 
@@ -26,13 +26,21 @@ _ELEMENTWISE = {"Add", "Sub", "Mul", "Div", "Pow", "Sum", "Exp"}
 _APPROXIMATED = {"Cos", "Elu", "Erf", "Gelu", "Selu", "Sigmoid", "Sin", "Softplus", "Tanh"}
 # They take the range of their input for 255 steps.
 _QUANTIZE_INPUT = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul")
-_SEVEN_BITS = 64
+# Where each has its 8-bit weight, and the zero point of that.
+_INTEGER_PRODUCTS = {
+    "DynamicQuantizeMatMul": (1, 3),
+    "MatMulInteger": (1, 3),
+    "MatMulIntegerToFloat": (1, 5),
+    "QGemm": (3, 5),
+    "QLinearConv": (3, 5),
+    "QLinearMatMul": (3, 5),
+}
 
 
 def tight(maker: str, want: Array) -> Tolerance:
     """What any region is allowed, by the type of its result and of the node that makes it."""
     if want.dtype.kind == "f":
-        return Tolerance(_HALF if want.dtype == np.float16 else _FLOAT)
+        return Tolerance(_HALF if want.dtype == np.float16 or isinstance(want, Bits) else _FLOAT)
     is_quantized = "Quantize" in maker or maker.startswith(("QLinear", "QGemm"))
     return Tolerance(absolute=float(is_quantized))
 
@@ -91,13 +99,22 @@ def _gap(one: Array, other: Array) -> float:
         return largest(np.asarray(one.astype(np.float64) - other))
 
 
-def narrow_weights(region: onnx.ModelProto) -> bool:
-    """Halve its signed 8-bit weights, if it has any that are large enough to saturate.
+def make_weights_unsigned(region: onnx.ModelProto) -> bool:
+    """Shift the signed weights of its 8-bit products, and their zero points, by 128.
 
-    Without VNNI, x86 sums each two products of such a weight in 16 bits, as ORT's docs say.
+    That means the same. But without VNNI, x86 sums each two products of a signed weight in 16
+    bits, as ORT's docs say, and with an unsigned one it does not. Return whether there were any.
     """
-    signed = [t for t in region.graph.initializer if t.data_type == t.INT8 and len(t.dims) > 1]
-    arrays = [numpy_helper.to_array(tensor) for tensor in signed]
-    for tensor, array in zip(signed, arrays, strict=True):
-        tensor.CopyFrom(numpy_helper.from_array(array // np.int8(2), tensor.name))
-    return any(largest(array) > _SEVEN_BITS for array in arrays)
+    graph = region.graph
+    signed = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.data_type == t.INT8}
+    signed[""], before = np.zeros((), np.int8), len(graph.initializer)
+    for node in (node for node in graph.node if node.op_type in _INTEGER_PRODUCTS):
+        weight, zero = _INTEGER_PRODUCTS[node.op_type]
+        names = [*node.input, *[""] * (zero + 1 - len(node.input))]
+        if names[weight] in signed and names[zero] in signed:
+            for at in (weight, zero):
+                shifted = np.asarray(signed[names[at]].view(np.uint8) ^ np.uint8(128))
+                names[at] = f"unsigned_{len(graph.initializer)}"
+                graph.initializer.append(numpy_helper.from_array(shifted, names[at]))
+            node.input[:] = names
+    return len(graph.initializer) > before

@@ -14,7 +14,7 @@ from google.protobuf.message import EncodeError
 
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.recorder import PRELUDE, ask
-from ort_roundtrip.engine.regions.graph import Bits, Graph, Values
+from ort_roundtrip.engine.regions.graph import Bits, Graph, Values, flat
 from ort_roundtrip.engine.sessions import (
     CLOSE,
     config_line,
@@ -32,7 +32,7 @@ from ort_roundtrip.storage.reader import read_model
 OBSTACLES = (WorkerFault, InputError, OSError, EncodeError)
 _RUN = """\
 types = {value.name: value.type for value in session.get_outputs()}
-result = types, [run(session, each) for each in region_feeds]
+result = types, [run(session, each, widen=True) for each in region_feeds]
 session = region = region_feeds = given = None"""
 
 
@@ -76,10 +76,11 @@ def _run(
     opening = opening_script(runtime.provider, options, loading)
     region = np.frombuffer(model.SerializeToString(), np.uint8)
     script = "\n".join([PRELUDE, *opening, _RUN])
-    types, runs = ask(record, script, runtime, region=region, region_feeds=list(feeds))
+    types, runs = ask(record, script, runtime, region=region, region_feeds=[*map(flat, feeds)])
     return [{name: _marked(value, types[name]) for name, value in run.items()} for run in runs]
 
 
 def _marked(value: Any, kind: str) -> Any:
     is_unsigned = isinstance(value, np.ndarray) and value.dtype.kind == "u"
-    return value.view(Bits) if is_unsigned and kind != f"tensor({value.dtype})" else value
+    is_foreign = kind == "tensor(bfloat16)" or (is_unsigned and kind != f"tensor({value.dtype})")
+    return value.view(Bits) if is_foreign else value

@@ -2,20 +2,22 @@
 
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
 from ort_roundtrip.engine.compare import Tolerance, first_difference
 from ort_roundtrip.engine.localization import Drift, Localization, Region
-from ort_roundtrip.engine.regions.graph import Graph, Part, Values
-from ort_roundtrip.engine.regions.leeway import moves, narrow_weights, tight
+from ort_roundtrip.engine.regions.graph import Bits, Graph, Part, Values
+from ort_roundtrip.engine.regions.leeway import make_weights_unsigned, moves, tight
 from ort_roundtrip.engine.regions.pairs import Pair, pairs_by_content
 from ort_roundtrip.engine.tolerance import distance
 from ort_roundtrip.graphs.dtypes import Array
+from ort_roundtrip.runtime.worker import WorkerFault
 
 # A right rewrite may give an old name to a value of another scale, padding or range, and pass it
 # on through these. So a value that differs is wrong only once the difference has lasted through
@@ -29,7 +31,7 @@ _CONVICTING = 2.0
 _WEIGHT_OF_A_GUESS = 0.5
 # What a quantized product may do depends on where its operands came from.
 _NEVER_AN_END = ("Constant", "DequantizeLinear")
-_INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulIntegerToFloat")
+_MUCH_NEARER = 8
 _MOST_NODES_UNSEARCHED = 6
 _BYTES_BETWEEN_SWEEPS = 1 << 26
 # A rise by less is not worth a word.
@@ -40,8 +42,21 @@ def localize(
     ours: Graph, theirs: Graph, feed: Values, outputs: Collection[str], config: Mapping[str, str]
 ) -> Localization:
     """Hold each region of `theirs` that leads to `outputs` to the same region of `ours`."""
+    feed = ours.by_input(feed)
     ours, theirs = ours.taking_branches(feed), theirs.taking_branches(feed)
     return _Walk(ours, theirs, feed, outputs, config).to_the_end()
+
+
+class _Suspect(NamedTuple):
+    """A value that differs."""
+
+    # Of the evidence so far.
+    weight: float
+    # Where the difference began, and what it was there.
+    region: Region
+    how: str
+    # What their graph has for it.
+    value: Any
 
 
 class _Walk:
@@ -58,8 +73,7 @@ class _Walk:
         # when it is left to itself.
         self._got, self._agreed, self._own = dict(feed), dict(feed), dict(feed)
         self._drift: dict[str, float] = {}
-        # For each value that differs: the weight of the evidence, and where it began.
-        self._suspects: dict[str, tuple[float, Region, str]] = {}
+        self._suspects: dict[str, _Suspect] = {}
         self._searched: set[str] = set()
         self._found, self._unswept = Localization(), 0
         needed = set(ours.part(outputs, feed).made)
@@ -111,11 +125,13 @@ class _Walk:
             region = _region(pairs[0], mine, other)
             self._found = replace(self._found, saturated=(*self._found.saturated, region))
             differing = {}
+        if not differing:
+            self._convict_if_diluted(mine, wanted, seen)
         self._found = replace(self._found, regions=self._found.regions + bool(pairs))
         for pair in pairs:
             name, region = pair.ours, _region(pair, mine, other)
             if name in differing:
-                self._suspect(pair, mine, region, differing[name])
+                self._suspect(pair, mine, region, differing[name], seen[name])
             if _is_tensor(value := got[pair.theirs]):
                 self._got[pair.theirs] = value
                 self._unswept += value.nbytes
@@ -128,7 +144,8 @@ class _Walk:
         self, wanted: Values, seen: Values, leeway: Mapping[str, float]
     ) -> dict[str, str]:
         def tolerance(name: str, want: Array) -> Tolerance:
-            least = tight(self._ours.maker(name), want)
+            value = wanted.get(name)
+            least = tight(self._ours.maker(name), value if isinstance(value, Bits) else want)
             return least._replace(absolute=max(least.absolute, leeway.get(name, 0.0)))
 
         found = {n: first_difference({n: wanted.get(n)}, {n: seen[n]}, tolerance) for n in seen}
@@ -160,30 +177,45 @@ class _Walk:
     def _only_saturates(
         self, pairs: list[Pair], model: onnx.ModelProto, feed: Values, other: Part
     ) -> bool:
-        if not any(node.op_type in _INTEGER_PRODUCTS for node in other.nodes):
-            return False
         counterpart = self._theirs.model(other, self._got, [pair.theirs for pair in pairs])
-        if not narrow_weights(counterpart):
+        if not make_weights_unsigned(counterpart):
             return False
-        if not narrow_weights(model):
-            # The optimizer quantized the weights itself, so there is no like to compare with.
-            return True
-        got = self._theirs.run(counterpart, [{name: self._got[name] for name in other.inputs}])[0]
-        seen = {pair.ours: pair.seen(got[pair.theirs]) for pair in pairs}
         leeway = moves(model, feed, self._ours.run, self._config)
-        return not self._differing(self._ours.run(model, [feed])[0], seen, leeway)
+        make_weights_unsigned(model)
+        try:
+            (got,) = self._theirs.run(counterpart, [{n: self._got[n] for n in other.inputs}])
+            (wanted,) = self._ours.run(model, [feed])
+        except WorkerFault:
+            # No kernel takes signed activations with unsigned weights, and those do not saturate.
+            return False
+        seen = {pair.ours: pair.seen(got[pair.theirs]) for pair in pairs}
+        return not self._differing(wanted, seen, leeway)
 
-    def _suspect(self, pair: Pair, mine: Part, region: Region, how: str) -> None:
+    def _suspect(self, pair: Pair, mine: Part, region: Region, how: str, value: Any) -> None:
         """It does not count as agreed, so later regions reach back through it."""
         earlier = [self._suspects[name] for name in mine.made if name in self._suspects]
-        weight, region, how = max(earlier, key=lambda each: each[0], default=(0.0, region, how))
-        if pair.view:
-            weight += _WEIGHT_OF_A_GUESS
-        elif self._computes(mine):
-            weight += 1
-        self._suspects[pair.ours] = weight, region, how
+        first = max(earlier, key=lambda each: each.weight, default=_Suspect(0.0, region, how, None))
+        weight = first.weight + (_WEIGHT_OF_A_GUESS if pair.view else self._computes(mine))
+        self._suspects[pair.ours] = first._replace(weight=weight, value=value)
         if weight >= _CONVICTING or pair.ours in self._outputs:
-            self._found = replace(self._found, wrong=region, how=how)
+            self._found = replace(self._found, wrong=first.region, how=first.how)
+
+    def _convict_if_diluted(self, mine: Part, wanted: Values, seen: Values) -> None:
+        """A later value may agree only because a wrong one has a small part in it.
+
+        Then our nodes come much nearer to it from their value than from ours. If that value only
+        meant something else in their graph, they come no nearer.
+        """
+        suspects = {name: self._suspects[name] for name in mine.made if name in self._suspects}
+        theirs = {name: each.value for name, each in suspects.items() if _is_tensor(each.value)}
+        names = [n for n in seen if _is_tensor(seen[n]) and distance(wanted[n], seen[n])]
+        if not theirs or not names:
+            return
+        with suppress(WorkerFault):
+            again = self._ours.compute(names, self._agreed | theirs)
+            if all(_is_much_nearer(again[name], wanted[name], seen[name]) for name in names):
+                gravest = max(suspects.values(), key=lambda each: each.weight)
+                self._found = replace(self._found, wrong=gravest.region, how=gravest.how)
 
     def _computes(self, mine: Part) -> bool:
         """Whether any node does, after the last value that differed."""
@@ -205,7 +237,10 @@ class _Walk:
     def _forget_the_dead(self) -> None:
         """A model's inner values can take far more memory than its weights."""
         ahead = [pair for group in self._queue for pair in group]
-        ours = self._ours.part((pair.ours for pair in ahead), self._agreed).inputs
+        part = self._ours.part((pair.ours for pair in ahead), self._agreed)
+        ours, made = part.inputs, set(part.made)
+        for name in self._suspects.keys() - made:
+            self._suspects[name] = self._suspects[name]._replace(value=None)
         theirs = self._theirs.part((pair.theirs for pair in ahead), self._got).inputs
         self._agreed, self._own = ({n: v[n] for n in ours} for v in (self._agreed, self._own))
         self._got, self._unswept = {name: self._got[name] for name in theirs}, 0
@@ -213,6 +248,15 @@ class _Walk:
 
 def _is_tensor(value: Any) -> bool:
     return type(value) is np.ndarray
+
+
+def _is_much_nearer(one: Array, other: Array, seen: Array) -> bool:
+    if one.shape != seen.shape or one.dtype != seen.dtype:
+        return False
+    near, far = (
+        np.nan_to_num(np.abs(a.astype(float) - seen), posinf=0).sum() for a in (one, other)
+    )
+    return bool(_MUCH_NEARER * near < far)
 
 
 def _drift(own: Array, seen: Array) -> float:

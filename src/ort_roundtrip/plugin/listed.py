@@ -1,0 +1,44 @@
+"""A test for each model under [tool.ort-roundtrip]: what `check` does, less its timings."""
+
+from collections.abc import Callable, Iterator
+
+import pytest
+
+from ort_roundtrip.errors import InputError
+from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
+from ort_roundtrip.text import plain
+from ort_roundtrip.workflows.check import check_model
+from ort_roundtrip.workflows.plan import Plan
+from ort_roundtrip.workflows.project import listed_plans
+
+
+def assert_passes(roundtrip: Roundtrip, plan: Plan) -> None:
+    """A known bug that gives no wrong answer is an expected failure, as in the suite."""
+    run, said = roundtrip._run, list[str]()
+    before, findings = run.report.cases.copy(), len(run.report.new_findings)
+    has_passed = check_model(run, plan, said.append, seconds=0)
+    endings, story = run.report.cases - before, "\n".join(said).rstrip()
+    if endings["known"] and not endings["failed"] and len(run.report.new_findings) == findings:
+        pytest.xfail(story)
+    if not has_passed:
+        raise RoundtripFailed(story)
+
+
+class ListedModels(pytest.File):
+    def collect(self) -> Iterator[pytest.Function]:
+        try:
+            plans = listed_plans(self.path)
+        except InputError as error:
+            raise self.CollectError(plain(str(error))) from None
+        for plan in plans:
+            name = f"check[{plain(plan.label)}]"
+            yield _Check.from_parent(self, name=name, originalname="check", callobj=_test_of(plan))
+
+
+class _Check(pytest.Function):
+    def reportinfo(self) -> tuple[str, int, str]:
+        return str(self.path), 0, self.name
+
+
+def _test_of(plan: Plan) -> Callable[[Roundtrip], None]:
+    return lambda roundtrip: assert_passes(roundtrip, plan)
