@@ -77,7 +77,8 @@ def test_a_change_of_storage_gets_no_slack_but_that_of_rtol(check, plant):
     assert "externalized: FAILED" in output
     assert "It goes away with the weights inline" in output
     output = check(QUANTIZED, f"--ort={python}", "--rtol=1e-3")
-    assert "y: 0.0005 apart, cosine 1.000000, top-1 100.0% (allowed: 0.001)" in output
+    assert "y: 0.0005 apart (" in output
+    assert "absolute), cosine 1.000000, top-1 100.0% (allowed: 0.001)" in output
 
 
 def test_the_optimizers_own_error_excuses_nothing(check, plant):

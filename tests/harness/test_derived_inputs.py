@@ -137,7 +137,7 @@ def test_formulas_are_arithmetic_and_nothing_more(name, size):
     ("inputs", "given", "words"),
     [
         ("float[] x", {}, "'x'.*--shape x="),
-        ("seq(float[2]) x", {}, "Cannot feed input 'x'"),
+        ("float8e4m3fn[2] x", {}, "Cannot feed input 'x'"),
         ("float[n, m] x", {"dims": (("n", 10**6), ("m", 10**6))}, "1 GiB.*'x'"),
         ("float[n, m] x", {"dims": (("k", 1),)}, "no dimension 'k'.*n, m"),
         ("float[n, 3] x", {"shapes": (("z", (1,)),)}, r"no input 'z'.*x \[n, 3\]"),

@@ -86,21 +86,32 @@ def test_readmes_first_command_needs_no_development_package(installed_command, s
     assert ran.code == 0, ran.output
 
 
-def test_real_model_passes_and_a_damaged_one_does_not(installed_command, minilm, shell):
+@pytest.mark.parametrize(
+    ("installed_command", "tests", "metrics"),
+    [
+        ("wheel", "passes_check", set()),
+        ("git_url", "external_against_inline", {"load", "first-run", "run"}),
+    ],
+    indirect=["installed_command"],
+    ids=["wheel", "git_url"],
+)
+def test_real_model_passes_and_a_damaged_one_does_not(
+    installed_command, tests, metrics, minilm, shell
+):
+    """Both installations hold the same files, so one runs `check` and one a timed route."""
     # The working folder's own project must stay out of the run.
     (shell.folder / "conftest.py").write_text("raise SystemExit('a stranger was imported')")
     (shell.folder / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option")
     # With bytecode, only the first process in the new environment has to compile it.
     how = {"reports": True, "env": {"PYTHONDONTWRITEBYTECODE": ""}}
+    run = (installed_command, "run", "-k", f"model.onnx and {tests}")
 
-    ran = shell.run(installed_command, "run", f"--ort-model={minilm}", "-k", "model.onnx", **how)
+    ran = shell.run(*run, f"--ort-model={minilm}", **how)
     assert ran.code == 0, ran.output
     assert ran.report["cases"]["passed"] == sum(ran.report["cases"].values()) > 0
-    assert {row["metric"] for row in ran.report["timings"]} == {"load", "first-run", "run"}
+    assert {row["metric"] for row in ran.report["timings"]} == metrics
 
     with minilm.open("rb") as stream:
         (shell.folder / "model.onnx").write_bytes(stream.read(2**20))
-    ran = shell.run(
-        installed_command, "run", "--ort-model", "model.onnx", "-k", "model.onnx", **how
-    )
+    ran = shell.run(*run, "--ort-model", "model.onnx", **how)
     ran.assert_refused("model.onnx is not an ONNX model, or is damaged", code=1)
