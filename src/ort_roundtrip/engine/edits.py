@@ -89,7 +89,8 @@ def _cut(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
     def is_suspect(node: onnx.NodeProto) -> bool:
         values = [name for name in (*node.input, *node.output) if name in types]
         # Inference leaves no types in a function, so there any type may be meant.
-        typed = [f"{node.op_type}:{types[name].dtype}" for name in values]
+        is_typed = any(name in types for name in node.output)
+        typed = [f"{node.op_type}:{types[name].dtype}" for name in values if is_typed]
         if (node.domain, node.op_type) in functions:
             return "function" in words
         return any(
