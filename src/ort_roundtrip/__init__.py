@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Any
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Block, ModelFile, Mutant, Recipe
 from ort_roundtrip.values.outcome import Finding, Outcome
-from ort_roundtrip.values.steps import Compile, Dump, Externalize, FixShapes, Move, OrtSave, Reload
+from ort_roundtrip.values.steps import (
+    Compile,
+    Dump,
+    Externalize,
+    FixShapes,
+    Move,
+    OrtSave,
+    Reload,
+    Tool,
+)
 
 if TYPE_CHECKING:
     from ort_roundtrip.strategies import (
@@ -23,6 +32,7 @@ if TYPE_CHECKING:
         ort_saves,
         reloads,
         rewrites,
+        routes,
         session_options,
     )
 
@@ -42,6 +52,7 @@ __all__ = [
     "Outcome",
     "Recipe",
     "Reload",
+    "Tool",
     "cases",
     "compilations",
     "layouts",
@@ -50,6 +61,7 @@ __all__ = [
     "ort_saves",
     "reloads",
     "rewrites",
+    "routes",
     "session_options",
 ]
 

@@ -78,8 +78,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--ort-focus": {
         "metavar": "WORD",
         "action": "append",
-        "help": "aim at an operator, a pass or rule, a session option's key, or storage, shapes "
-        "or optimizer; repeatable",
+        "help": "aim at an operator, a pass or rule, a route, a session option's key, or storage, "
+        "shapes, optimizer or routes; repeatable",
     },
     "--ort-strict": {
         "action": "store_true",

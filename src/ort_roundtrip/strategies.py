@@ -10,6 +10,7 @@ from ort_roundtrip.graphs.registry import BLOCKS
 from ort_roundtrip.runtime.providers import PROVIDERS, Provider
 from ort_roundtrip.search import draw
 from ort_roundtrip.search.backend import Drawn
+from ort_roundtrip.search.routes import draw_route_case
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Recipe
 from ort_roundtrip.values.steps import Compile, Externalize, FixShapes, Move, OrtSave, Reload
@@ -77,3 +78,8 @@ def session_options() -> st.SearchStrategy[Options]:
 def cases() -> st.SearchStrategy[Case]:
     """Any model, through any sequence of steps."""
     return _drawing(draw.draw_case)
+
+
+def routes() -> st.SearchStrategy[Case]:
+    """Any model, on one of the routes that deployments take."""
+    return _drawing(draw_route_case)

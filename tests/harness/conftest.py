@@ -92,6 +92,7 @@ class Wheelhouse:
             "ORT_ROUNDTRIP_CACHE": str(self.cache),
         }
         self.add("onnx", "1.0", {})
+        self.add("sympy", "1.0", {})
         self.add("ml_dtypes", "0.6.0", {})
 
     def add(self, name, version, files):

@@ -13,7 +13,7 @@ from ort_roundtrip.storage.audit import Problem, audit, changed, misplaced
 from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans, span_of
 from ort_roundtrip.storage.walk import Held, held_tensors
 from ort_roundtrip.storage.writer import belongs_outside
-from ort_roundtrip.values.steps import Compile, Dump, Externalize, FixShapes, OrtSave
+from ort_roundtrip.values.steps import Compile, Dump, Externalize, FixShapes, OrtSave, Tool
 
 # Each needs the files to have passed those before it.
 _Audits = Iterator[Iterable[Problem]]
@@ -58,6 +58,8 @@ def _audits(record: Record) -> _Audits:
             yield from _saved(record, min_size, keeps_references=step.weights == "callback-reuse")
         case Dump():
             yield from _saved(record, None, keeps_references=True)
+        case Tool():
+            yield _unsound(stage, tolerate=_WASTE)
 
 
 def _externalized(record: Record, layout: Externalize) -> _Audits:

@@ -32,7 +32,7 @@ def expected_of(record: Record) -> Mapping[Sizes, Outputs]:
     if stored := next((each.expected for each in record.last.failures if each.expected), None):
         return stored
     if record.last.step:
-        return record.expected
+        return record.stage.expected or record.expected
     if record.last.name == BASELINE:
         return dict(record.steps[0].outputs)
     if not record.source.is_generated:

@@ -62,11 +62,21 @@ class Recorder:
 
     def run_feeds(self, opening: Sequence[str], points: Sequence[Sizes]) -> None:
         """Open a session, and run it on each set of inputs in turn."""
+        self.keep_outputs(*opening, f"outputs = {self.runs(self.indices(points))}")
+
+    def runs(self, indices: Sequence[int], session: str = "session") -> str:
+        """The expression that runs a session on these of a script's `feeds`."""
+        call = f"run({session}, feeds[i]{', widen=True' if self.record.source.widened else ''})"
+        return f"[(i, {call}) for i in {indices}]"
+
+    def indices(self, points: Sequence[Sizes]) -> list[int]:
+        """Into a script's `feeds`."""
+        return [list(self.record.feeds).index(sizes) for sizes in points]
+
+    def keep_outputs(self, *lines: str) -> None:
+        """Run lines that set `outputs`, to a pair of an index and the outputs for each run."""
         known = list(self.record.feeds)
-        indices = [known.index(sizes) for sizes in points]
-        call = f"run(session, feeds[i]{', widen=True' if self.record.source.widened else ''})"
-        line = f"result = outputs = [(i, {call}) for i in {indices}]"
-        self.outputs += [(known[i], outputs) for i, outputs in self.run(*opening, line)]
+        self.outputs += [(known[i], outputs) for i, outputs in self.run(*lines, "result = outputs")]
 
     def wrote(self, path: Path, **changes: Any) -> Stage:
         """The next stage, written by our own code. A script starts from its bytes."""

@@ -24,6 +24,7 @@ from ort_roundtrip.engine.steps.move import move
 from ort_roundtrip.engine.steps.reload import reload
 from ort_roundtrip.engine.steps.save import compile_model, externalize, ort_save
 from ort_roundtrip.engine.steps.substitute import substitute
+from ort_roundtrip.engine.steps.tool import apply_tool
 from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.runtime.passes import LOG_PASSES
@@ -44,6 +45,7 @@ from ort_roundtrip.values.steps import (
     Reload,
     Step,
     Substitute,
+    Tool,
 )
 
 Observer = Callable[[Record], None]
@@ -53,6 +55,7 @@ STEPS: dict[type[Step], Callable[[Recorder, Any], None]] = {
     OrtSave: ort_save,
     Compile: compile_model,
     Dump: dump,
+    Tool: apply_tool,
     FixShapes: rewrite,
     Move: move,
     Substitute: substitute,
@@ -70,7 +73,9 @@ def run_case(
 ) -> Iterator[Record]:
     """Its files last until the block ends. `observe` sees the baseline, and each step that ends."""
     if not is_well_formed(case.steps):
-        raise InputError("After a save in the .ort format, a model can only be moved or reloaded.")
+        raise InputError(
+            "After a save in the .ort format, or quantizing, a model can only be moved or reloaded."
+        )
     if runtimes.are_two and not case.steps:
         # Or else only the baseline runtime would run.
         case = replace(case, steps=(Reload(),))
@@ -94,7 +99,10 @@ def run_case(
 
 
 def is_well_formed(steps: tuple[Step, ...]) -> bool:
-    """Nothing but ORT reads the .ort format, and ORT does not save it again."""
+    """Nothing but ORT reads the .ort format, and ORT does not save it again.
+
+    A quantized model is final too: any other rounding in it would grow to a whole step.
+    """
     is_onnx, dynamic_is_onnx = True, None
     for step in steps:
         if isinstance(step, FixShapes):
@@ -103,6 +111,8 @@ def is_well_formed(steps: tuple[Step, ...]) -> bool:
             return False
         if isinstance(step, OrtSave):
             is_onnx = step.format == "onnx"
+        elif isinstance(step, Tool):
+            is_onnx = not step.changes_values
     return True
 
 
@@ -149,7 +159,7 @@ def _take_steps(record: Record, observe: Observer) -> Record:
         if not _goes_on(record):
             return record
         observe(record)
-        if isinstance(step, Externalize | FixShapes) and any(record.at_failures()):
+        if isinstance(step, Externalize | FixShapes | Tool) and any(record.at_failures()):
             # ORT may put up with what it saved. Other tools need not, and would only echo it.
             return record
         record = _take(Recorder(record, step.tag, step), STEPS[type(step)], step)

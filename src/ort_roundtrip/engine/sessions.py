@@ -21,7 +21,7 @@ from ort_roundtrip.values.models import ModelFile
 
 # Each step closes what it opens. ORT can crash as it frees a session, which must not be laid to a
 # later step or case, and Windows renames no folder while a session has a file in it open.
-CLOSE = "session = compiler = None"
+CLOSE = "session = first = compiler = None"
 
 _LEVELS = {"off": "DISABLE_ALL"}
 _READ_MODEL = "with open(model, 'rb') as stream:\n    given = stream.read()"
@@ -158,12 +158,13 @@ def _files_in_memory(stage: Stage) -> list[str]:
     ]
 
 
-@LOADS.add("external-initializers")
-def _external_initializers(stage: Stage) -> list[str]:
-    """The call takes only the main graph's initializers, in types that numpy has."""
-    external = [held for held in held_tensors(stage.model) if is_external(held.tensor)]
+def reading_arrays(stage: Stage) -> list[str]:
+    """A line that adds to `arrays` for each external weight that ORT would take as one.
+
+    Those are the main graph's initializers, in types that numpy has.
+    """
     arrays = []
-    for held in external:
+    for held in (held for held in held_tensors(stage.model) if is_external(held.tensor)):
         dtype = helper.tensor_dtype_to_np_dtype(held.tensor.data_type)
         if held.owner == "main" and held.place == "initializer" and dtype.isbuiltin == 1:
             location, offset, length = span_of(held.tensor)
@@ -172,6 +173,13 @@ def _external_initializers(stage: Stage) -> list[str]:
                 f"{dtype.name!r}, {length // dtype.itemsize}, offset={offset})"
             )
             arrays.append(f"arrays[{held.name!r}] = {read}.reshape({list(held.tensor.dims)})")
+    return arrays
+
+
+@LOADS.add("external-initializers")
+def _external_initializers(stage: Stage) -> list[str]:
+    arrays = reading_arrays(stage)
+    external = [held for held in held_tensors(stage.model) if is_external(held.tensor)]
     if not arrays:
         return _path(stage)
     return [

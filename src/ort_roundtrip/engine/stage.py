@@ -1,11 +1,13 @@
 """A model's files, as some step left them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import onnx
 
+from ort_roundtrip.engine.compare import Outputs
 from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.storage.audit import Checksums, checksums
 from ort_roundtrip.storage.reader import read_model
@@ -20,12 +22,14 @@ class Stage:
     script: tuple[str, ...] = ()
     # The sizes that its shapes are fixed to.
     sizes: Sizes | None = None
-    # Lines that each later session must run to fix them, if the file does not hold them.
+    # Lines that each later session must run, such as to fix those sizes if the file lacks them.
     overrides: tuple[str, ...] = ()
     # Pairs of input name and axis that a session must report as fixed.
     fixed_axes: tuple[tuple[str, int], ...] = ()
     # More has changed than where the weights are, so a model may round in another way.
     graph_changed: bool = False
+    # Its outputs, if a step changed them on purpose. Otherwise they are the baseline's.
+    expected: Mapping[Sizes, Outputs] | None = None
 
     @property
     def folder(self) -> Path:

@@ -21,6 +21,7 @@ from ort_roundtrip.values.steps import (
     OrtSave,
     Reload,
     Step,
+    Tool,
 )
 from ort_roundtrip.workflows.findings import Origin
 from ort_roundtrip.workflows.run import Run
@@ -76,8 +77,8 @@ class Route:
     def externalize(self, layout: Externalize | None = None) -> "Route":
         return self._then(layout or Externalize())
 
-    def save(self, how: OrtSave | Compile | Dump | None = None) -> "Route":
-        """Have ORT save the model."""
+    def save(self, how: OrtSave | Compile | Dump | Tool | None = None) -> "Route":
+        """Have ORT, or one of its tools, save the model."""
         return self._then(how or OrtSave(data_file="model.data"))
 
     def fix_shapes(self, rewrite: FixShapes | None = None) -> "Route":

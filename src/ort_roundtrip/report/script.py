@@ -103,7 +103,7 @@ def expecting_step(failed: Record) -> StepRecord | None:
     if failed.failure.expected:
         return None
     if failed.last.step:
-        return None if failed.runtimes.are_two else failed.baseline
+        return None if failed.runtimes.are_two or failed.stage.expected else failed.baseline
     return failed.steps[0] if len(failed.steps) > 1 else None
 
 

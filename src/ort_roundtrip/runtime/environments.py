@@ -23,8 +23,8 @@ _FORMS = (
     "Give a version (1.23.0), pins (onnxruntime-openvino==1.24.1), a wheel or a Python interpreter."
 )
 _MODEL_SUFFIXES = (".onnx", ".ort", ".onnxtxt")
-# ORT's own Python tools need onnx. With ml_dtypes 0.7.0, importing it takes most of a second.
-_TOOLS = ("onnx", "ml_dtypes!=0.7.0")
+# ORT's own Python tools need these. With ml_dtypes 0.7.0, importing onnx takes most of a second.
+_TOOLS = ("onnx", "sympy", "ml_dtypes!=0.7.0")
 _NETWORK_TROUBLE = re.compile(
     r"failed to fetch|error sending request|dns error|network (was|connectivity is) disabled", re.I
 )

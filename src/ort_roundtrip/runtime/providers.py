@@ -80,16 +80,17 @@ class Provider:
 
     def session_script(self, disabled: Sequence[str] = ()) -> list[str]:
         """Lines that make `session` from `given` (a path or bytes) and both kinds of options."""
-        without = f"disabled_optimizers={list(disabled)}, " if disabled else ""
         if self.is_cpu:
-            return [_OPEN.format(arguments=f"providers=[{_CPU!r}], {without}")]
-        if self.is_plugin:
-            adding = _ADD_PLUGIN.format(module=self.plugin, name=self.name)
-            opening = [adding, _OPEN.format(arguments=without)]
-        else:
-            chosen = f"providers=[({self.name!r}, provider_options)], "
-            opening = [_OPEN.format(arguments=chosen + without)]
-        return [*opening, _REFUSE_FALLBACK.format(name=self.name)]
+            return [self.opening_line(disabled)]
+        adding = [_ADD_PLUGIN.format(module=self.plugin, name=self.name)] * self.is_plugin
+        return [*adding, self.opening_line(disabled), _REFUSE_FALLBACK.format(name=self.name)]
+
+    def opening_line(self, disabled: Sequence[str]) -> str:
+        """The one of those that makes `session`. Run again, it makes another."""
+        chosen = repr(_CPU) if self.is_cpu else f"({self.name!r}, provider_options)"
+        arguments = "" if self.is_plugin else f"providers=[{chosen}], "
+        arguments += f"disabled_optimizers={list(disabled)}, " if disabled else ""
+        return _OPEN.format(arguments=arguments)
 
 
 _COMPILES_NODES = {

@@ -95,6 +95,7 @@ class Guide(HypothesisProvider):
         new_pairs = len(self._chosen - self._coverage.partners.get(feature, _NONE))
         novelty = 1 + _NOVELTY_BONUS * new_pairs / (len(self._chosen) or 1)
         is_aimed_at = feature.removeprefix("block.kind=") in self.focus.blocks
+        novelty *= self.focus.features.get(feature, 1)
         return novelty * (_FOCUS_BONUS if is_aimed_at else 1) * emphasis(self._theme, feature)
 
 

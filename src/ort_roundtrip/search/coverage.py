@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.search.draw import draw_case
+from ort_roundtrip.search.routes import draw_route_case
 
 T = TypeVar("T")
 
@@ -52,4 +53,5 @@ def drawable_features() -> set[str]:
         used[least] += 1
         return choices[features.index(least)]
 
-    return {feature for _ in range(_DRAWS_TO_MEET_ALL) for feature in features_of(draw_case(pick))}
+    draws = [draw_case, draw_case, draw_route_case] * (_DRAWS_TO_MEET_ALL // 2)
+    return {feature for draw in draws for feature in features_of(draw(pick))}

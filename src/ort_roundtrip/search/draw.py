@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import ort_roundtrip.graphs.blocks  # noqa: F401 (registers the blocks)
+from ort_roundtrip.engine.in_place import IN_PLACE
 from ort_roundtrip.engine.run import is_well_formed
 from ort_roundtrip.engine.sessions import LOADS
 from ort_roundtrip.engine.steps.fix_shapes import REWRITES, TAKES_NO_ZERO
@@ -57,7 +58,8 @@ def _how_many(pick: Pick, what: str, counts: Sequence[int]) -> int:
 
 
 def _load(pick: Pick) -> str:
-    return _axis(pick, "", "load", ["path", "path", *LOADS])
+    """Those that use the weights in place are drawn by routes.py."""
+    return _axis(pick, "", "load", ["path", "path", *(n for n in LOADS if n not in IN_PLACE)])
 
 
 def draw_block(pick: Pick, kinds: Sequence[str] | None = None) -> Block:

@@ -9,6 +9,7 @@ from ort_roundtrip.graphs.model import generate
 from ort_roundtrip.graphs.mutations.session import SESSION_OPTIONS
 from ort_roundtrip.graphs.patterns import FORMER_NAMES, Pattern, patterns
 from ort_roundtrip.graphs.registry import BLOCKS
+from ort_roundtrip.search.routes import OF_STORAGE, ROUTES, focus_words
 from ort_roundtrip.search.themes import SHAPE_THEMES, STORAGE_THEMES
 from ort_roundtrip.storage.walk import bodies
 from ort_roundtrip.values.models import Block, Recipe
@@ -16,9 +17,11 @@ from ort_roundtrip.values.models import Block, Recipe
 # Whether a run with no focus draws mutants too. It can while the ledger knows their faults.
 MUTANTS_BY_DEFAULT = False
 
-_AREAS = ("storage", "shapes", "optimizer")
+_AREAS = ("storage", "shapes", "optimizer", "routes")
 # A mutant costs a third as much as a recipe, so at one half storage keeps most of the time.
 _USUAL_SHARE, _SHARE_BESIDE_BLOCKS = 0.5, 0.9
+# A route is one choice in hundreds. A named one gets most cases, and those of storage a sixth.
+_ROUTE_LEAN, _STORAGE_LEAN = 3000.0, 4.0
 
 # For each pattern, the passes that it fires and the kernels that it runs on this runtime.
 Survey = Callable[[], Mapping[str, Collection[str]]]
@@ -37,20 +40,23 @@ class Focus:
     # What recipes lean to. With no themes, they take them all.
     blocks: frozenset[str] = frozenset()
     themes: tuple[str, ...] = ()
+    # How much likelier each choice becomes that leads to a route aimed at.
+    features: Mapping[str, float] = field(default_factory=dict)
 
 
 def focus_of(given: Iterable[str], survey: Survey) -> Focus:
     words = tuple(dict.fromkeys(word.lower() for word in given))
     if not words:
         return Focus((), tuple(patterns()), _USUAL_SHARE) if MUTANTS_BY_DEFAULT else Focus()
-    names = {word for word in words if word not in _AREAS}
+    names, of_routes = {word for word in words if word not in _AREAS}, focus_words()
+    names -= of_routes.keys() - SESSION_OPTIONS.keys()
     of_patterns = {name: _words_of(p) for name, p in patterns().items()} if names else {}
     of_blocks = {kind: _operators_of(kind) for kind in BLOCKS} if names else {}
     if names - _lowered(*of_patterns.values(), *of_blocks.values()):
         # Perhaps an operator that only the optimizer makes.
         for name, reached in survey().items():
             of_patterns[name].update(reached)
-    known = set(_AREAS).union(*of_patterns.values(), *of_blocks.values())
+    known = set(_AREAS).union(of_routes, *of_patterns.values(), *of_blocks.values())
     for word in (word for word in given if word.lower() not in _lowered(known)):
         raise InputError(_no_such(word, known))
 
@@ -60,10 +66,13 @@ def focus_of(given: Iterable[str], survey: Survey) -> Focus:
     ]
     blocks = frozenset(kind for kind, operators in of_blocks.items() if names & _lowered(operators))
     themes = (*STORAGE_THEMES * ("storage" in words), *SHAPE_THEMES * ("shapes" in words))
-    share = _USUAL_SHARE if themes else _SHARE_BESIDE_BLOCKS if blocks else 1
+    features = {ROUTES[name].feature: _STORAGE_LEAN for name in OF_STORAGE if "storage" in words}
+    features |= {feature: _ROUTE_LEAN for word in words for feature in of_routes.get(word, ())}
+    share = _USUAL_SHARE if themes or features else _SHARE_BESIDE_BLOCKS if blocks else 1
     config = {key: values for key, (values, _) in SESSION_OPTIONS.items() if key in names}
     fixes_shapes = "shapes" in words and "optimizer" not in words
-    return Focus(words, tuple(chosen), share * bool(chosen), fixes_shapes, config, blocks, themes)
+    share *= bool(chosen)
+    return Focus(words, tuple(chosen), share, fixes_shapes, config, blocks, themes, features)
 
 
 def _words_of(pattern: Pattern) -> set[str]:
@@ -93,5 +102,5 @@ def _no_such(word: str, known: set[str]) -> str:
     offer = f" Did you mean {', '.join(spelled[each] for each in near)}?" if near else ""
     return (
         f"--ort-focus: no generated model reaches {word!r}.{offer} It takes an operator, "
-        f"a pass or rule, a session option's key, or one of {', '.join(_AREAS)}."
+        f"a pass or rule, a route, a session option's key, or one of {', '.join(_AREAS)}."
     )

@@ -12,7 +12,16 @@ from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile
-from ort_roundtrip.values.steps import Compile, Externalize, FixShapes, Move, OrtSave, Reload, Step
+from ort_roundtrip.values.steps import (
+    Compile,
+    Externalize,
+    FixShapes,
+    Move,
+    OrtSave,
+    Reload,
+    Step,
+    Tool,
+)
 
 Change = TypeVar("Change", bound=Callable[..., Case])
 
@@ -151,6 +160,36 @@ def _our_shape_fix(case: Case) -> Case:
 @_experiment("when the model is loaded by its path", "load=[!p]*")
 def _load_by_path(case: Case) -> Case:
     return _each(case, OrtSave | Compile | Reload, load=Reload.load)
+
+
+@_experiment("when one session is called in the plain way", "reload.run=*")
+def _plain_run(case: Case) -> Case:
+    return _each(case, Reload, run=Reload.run)
+
+
+@_experiment("with the baseline's threads", "reload.threads=*")
+def _usual_threads(case: Case) -> Case:
+    return _each(case, Reload, threads=Reload.threads)
+
+
+@_experiment("with the session's own arena, and a memory pattern", "reload.memory=*")
+def _usual_memory(case: Case) -> Case:
+    return _each(case, Reload, memory=Reload.memory)
+
+
+@_experiment("when ORT is told no largest shapes", "reload.max_shapes=*")
+def _no_max_shapes(case: Case) -> Case:
+    return _each(case, Reload, max_shapes=Reload.max_shapes)
+
+
+@_experiment("when no runtime optimizations are saved", "save.runtime_optimizations=True")
+def _no_runtime_optimizations(case: Case) -> Case:
+    return _each(case, OrtSave, runtime_optimizations=False)
+
+
+@_experiment("when ORT's Python tool does not rewrite the model", "step=tool")
+def _no_tool(case: Case) -> Case:
+    return _steps(case, lambda step: Move() if isinstance(step, Tool) else step)
 
 
 @_experiment("with plain files in place of links", "*link")

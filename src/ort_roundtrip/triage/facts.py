@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 
 import onnx
 
+from ort_roundtrip.engine.in_place import IN_PLACE
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.features import feature
@@ -17,6 +18,7 @@ from ort_roundtrip.graphs.surgery import subgraphs
 from ort_roundtrip.shapes.types import dtype_name
 from ort_roundtrip.storage.walk import bodies, held_tensors
 from ort_roundtrip.triage.node_facts import node_facts
+from ort_roundtrip.values.steps import Tool
 
 OUTLINE_FACTS = (
     "subgraph",
@@ -53,10 +55,11 @@ def _case_facts(failed: Record) -> Iterator[str]:
     if failed.last.outputs or failed.failure.symptom == "crash":
         yield "outputs"
     yield from (f"config={key}" for key, _ in case.options.config)
-    yield f"load={getattr(failed.last.step, 'load', 'path')}"
+    load = getattr(failed.last.step, "load", "path")
+    yield from (f"load={each}" for each in (load, IN_PLACE.get(load, load)))
     for step in case.steps[: failed.steps_begun]:
         yield f"step={step.tag}"
-        chosen = step.non_default().items()
+        chosen = (vars(step) if isinstance(step, Tool) else step.non_default()).items()
         yield from (feature(step.tag, name, choice) for name, choice in chosen if name != "load")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx
 
+from ort_roundtrip.engine.serving import RUNS
 from ort_roundtrip.engine.sessions import LOADS
 from ort_roundtrip.engine.steps.fix_shapes import REWRITES
 from ort_roundtrip.engine.steps.move import FOLDER_LAYOUTS
@@ -43,6 +44,7 @@ def choices_of(tag: str, name: str) -> list[Any]:
     registered: dict[tuple[str, str], Iterable[Any]] = {
         (tag, "load"): LOADS,
         ("fix-shapes", "route"): REWRITES,
+        ("reload", "run"): RUNS,
         ("move", "layout"): FOLDER_LAYOUTS,
         ("block", "kind"): BLOCKS,
         ("block", "dtype"): DTYPES,

@@ -49,6 +49,8 @@ class OrtSave(Step):
     min_size: int = axis(*_THRESHOLDS)
     prepacks: bool = axis(False, True)
     load: str = "path"
+    # For the .ort format: leave the fusions undone, and save a note of them for the next load.
+    runtime_optimizations: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,6 +71,19 @@ class Dump(Step):
     """Have the provider write out the model that it is given, as MIGraphX can."""
 
     tag = "dump"
+
+
+@dataclass(frozen=True, repr=False)
+class Tool(Step):
+    """Have one of ORT's Python tools rewrite the model, and save it with a data file."""
+
+    tag = "tool"
+
+    name: str = axis("symbolic-shapes", "transformers", "pre-process", "quantize")
+
+    @property
+    def changes_values(self) -> bool:
+        return self.name == "quantize"
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,3 +128,9 @@ class Reload(Step):
     sizes: tuple[tuple[int, ...], ...] = axis(
         ((2,),), ((1,), (3, 5), (1,)), ((17, 1), (2,)), ((2,), (0,), (4, 0))
     )
+    # How the session is called. The baseline has neither this nor what follows.
+    run: str = "plain"
+    threads: str = axis("usual", "several", "parallel")
+    memory: str = axis("usual", "no-arena", "no-pattern", "neither", "shared-arena")
+    # Which of the inputs' shapes ORT is told to expect at most.
+    max_shapes: str = axis("unset", "largest", "smallest")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.search.backend import Guide
-from ort_roundtrip.search.draw import draw_case
+from ort_roundtrip.search.routes import draw_any_case
 from ort_roundtrip.triage.causes import signature
 from ort_roundtrip.workflows.backlog import Backlog
 from ort_roundtrip.workflows.investigation import Lead
@@ -57,7 +57,7 @@ class _Search:
     def _try_a_recipe(self) -> None:
         """Draw one, and run it unless it is likely to meet a fault that is already reported."""
         run = self._run
-        case = draw_case(self._guide.begin(self._rng))
+        case = draw_any_case(self._guide.begin(self._rng))
         features = features_of(case)
         leads = (lead for lead in run.investigator.leads if not lead.traits)
         looming = [lead for lead in leads if lead.trigger <= features]

@@ -1,9 +1,11 @@
 """The step that loads the model from another folder and runs it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from ort_roundtrip.engine.in_place import after_loading
 from ort_roundtrip.engine.recorder import Recorder
+from ort_roundtrip.engine.serving import RUNS, tuning_script
 from ort_roundtrip.engine.sessions import CLOSE, closing_session, session_script
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.runtime.providers import READ_PROFILE, START_PROFILE
@@ -15,9 +17,16 @@ _INPUT_SHAPES = "result = shapes = {i.name: i.shape for i in session.get_inputs(
 def reload(recorder: Recorder, step: Reload) -> None:
     stage, provider = recorder.read, recorder.runtime.provider
     profiling = () if provider.is_cpu else START_PROFILE
-    opening = session_script(recorder.record, stage, step.load, profiling)
+    points = [stage.sizes] if stage.sizes else step.sizes
+    tuning = tuning_script(recorder.record, step, points)
+
+    def opening(more: Sequence[str]) -> list[str]:
+        lines = session_script(recorder.record, stage, step.load, [*profiling, *tuning, *more])
+        return [*lines, *after_loading(stage, step.load)]
+
+    running = RUNS[step.run](recorder, opening, recorder.indices(points))
     with _alone_elsewhere(recorder), closing_session(recorder):
-        recorder.run_feeds(opening, [stage.sizes] if stage.sizes else step.sizes)
+        recorder.keep_outputs(*running)
         if stage.sizes and stage.fixed_axes:
             recorder.answers["shapes"] = recorder.run(_INPUT_SHAPES)
         if profiling:

@@ -12,6 +12,11 @@ from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.storage.writer import write_external
 from ort_roundtrip.values.steps import Compile, Externalize, OrtSave
 
+RUNTIME_OPTIMIZATION_KEYS = (
+    "optimization.minimal_build_optimizations",
+    "session.enable_saved_runtime_optimizations",
+)
+
 _CALLBACK = """\
 def locate(name, value, known):
     # Strings cannot be external, and an int64 tensor may be a shape, which must not be.
@@ -55,6 +60,11 @@ def ort_save(recorder: Recorder, step: OrtSave) -> None:
         options.append(config_line(f"{key}_min_size_in_bytes", step.min_size))
         if step.prepacks:
             options.append(config_line("session.save_external_prepacked_constant_initializers", 1))
+    overrides = recorder.read.overrides
+    if step.format == "ort" and step.runtime_optimizations:
+        saving, applying = RUNTIME_OPTIMIZATION_KEYS
+        options.append(config_line(saving, "save"))
+        overrides += (config_line(applying, 1),)
     # With no data file of its own, the saved model goes on using the source's.
     keeps_references = step.format == "onnx" and not data_file
     recorder.run(
@@ -62,7 +72,7 @@ def ort_save(recorder: Recorder, step: OrtSave) -> None:
         *session_script(record, recorder.read, step.load, options),
         CLOSE,
     )
-    recorder.scripted(path, graph_changed=True)
+    recorder.scripted(path, graph_changed=True, overrides=overrides)
 
 
 def compile_model(recorder: Recorder, step: Compile) -> None:

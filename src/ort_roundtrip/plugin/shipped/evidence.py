@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.recorder import ask
-from ort_roundtrip.engine.sessions import session_script
+from ort_roundtrip.engine.sessions import CLOSE, session_script
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.fixtures import Roundtrip, Route
 from ort_roundtrip.runtime.providers import provider_named
@@ -21,6 +21,20 @@ _LOGGED = """\
 exec(opening)
 for feed in feeds:
     run(session, feed)
+"""
+# `opening` holds a reload's own lines. They leave the caller's weights in `files` or `arrays`.
+_SIGNS = """\
+def threads():
+    return set(os.listdir('/proc/self/task')) if os.path.exists('/proc/self/task') else None
+
+idle, files, arrays, context = threads(), [], {}, ''
+exec(opening)
+started = idle and len(threads() - idle)
+before = {name: value.copy() for name, value in run(session, feeds[0]).items()}
+for buffer in (*files, *arrays.values()):
+    buffer[...] = 0
+is_moved = any((before[name] != value).any() for name, value in run(session, feeds[0]).items())
+result = started, is_moved, os.path.exists(context)
 """
 
 
@@ -98,3 +112,32 @@ def session_log(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[[
             return record.runtimes.runtime.worker.log()
 
     return log
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What shows from outside that a reload took its route."""
+
+    # At the level INFO.
+    log: str
+    # None where the system does not list them.
+    threads_started: int | None
+    # Its outputs change when the caller overwrites the weights that it handed over.
+    reads_callers_memory: bool
+    wrote_context: bool
+
+
+@pytest.fixture
+def signs(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[..., Signs]:
+    """Assert that a route matches its baseline, and watch its last reload run once more.
+
+    `edit` may change that reload's script first.
+    """
+
+    def watch(route: Route, edit: Callable[[str], str] = str) -> Signs:
+        with _finished(pytestconfig, route) as record:
+            opening = "\n".join(line for line in record.last.lines if line != CLOSE)
+            seen = ask(record, _SIGNS + CLOSE, opening=edit(opening))
+            return Signs(record.runtimes.runtime.worker.log(), *seen)
+
+    return watch

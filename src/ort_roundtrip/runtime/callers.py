@@ -1,0 +1,93 @@
+"""Ways to call a session, other than one plain run after another.
+
+The worker and a bundle's script get each function's source, so it may use only numpy and `run`.
+Each returns a pair for every run: the index of its inputs, and its outputs.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ort_roundtrip.runtime.remote import run
+
+Runs = list[tuple[int, dict[str, Any]]]
+
+
+def run_bound(session: Any, feeds: list[dict[str, Any]], indices: list[int]) -> Runs:
+    """One IOBinding for all runs, with one buffer for each value whatever its shape.
+
+    The outputs are read from those buffers, which are spoilt before each run.
+    """
+    plain = {index: run(session, feeds[index]) for index in indices}
+    kinds = {output.name: output.type for output in session.get_outputs()}
+    numbers = ("float", "double", "float16", "bool", "int8", "int16", "int32", "int64")
+    bindable = [f"tensor({sign}{number})" for sign in ("", "u") for number in numbers]
+    names = [name for name, kind in kinds.items() if kind in bindable]
+    inputs = {name: [feeds[index][name] for index in indices] for name in feeds[indices[0]]}
+    results = {name: [plain[index][name] for index in indices] for name in names}
+    binding, runs = session.io_binding(), []
+    sides = [
+        (bind, name, arrays, np.empty(max(array.size for array in arrays) + 1, arrays[0].dtype))
+        for bind, side in ((binding.bind_input, inputs), (binding.bind_output, results))
+        for name, arrays in side.items()
+    ]
+    for turn, index in list(enumerate(indices)) * 2:
+        views = {}
+        for bind, name, arrays, buffer in sides:
+            buffer.view("uint8")[:] = 0x41
+            views[name] = view = buffer[: arrays[turn].size].reshape(arrays[turn].shape)
+            if bind == binding.bind_input:
+                view[...] = arrays[turn]
+            bind(name, "cpu", 0, buffer.dtype.type, view.shape, buffer.ctypes.data)
+        if names:
+            session.run_with_iobinding(binding)
+            binding.synchronize_outputs()
+        runs.append((index, {**plain[index], **{name: views[name].copy() for name in names}}))
+    return runs
+
+
+def run_at_once(session: Any, feeds: list[dict[str, Any]], indices: list[int]) -> Runs:
+    """Three threads, which start each run together and on inputs of different shapes."""
+    from concurrent.futures import ThreadPoolExecutor
+    from threading import Barrier
+
+    together = Barrier(3)
+
+    def call(index: int) -> tuple[int, dict[str, Any]]:
+        together.wait()
+        return index, run(session, feeds[index])
+
+    with ThreadPoolExecutor(together.parties) as pool:
+        return list(pool.map(call, indices * together.parties))
+
+
+def run_adapted(
+    session: Any, feeds: list[dict[str, Any]], indices: list[int], names: list[str], path: str
+) -> Runs:
+    """The weights in `names` come from a LoRA adapter's file, and no longer with the inputs."""
+    from functools import partial
+    from types import SimpleNamespace
+
+    import onnxruntime as ort
+
+    written, adapter, active = ort.AdapterFormat(), ort.LoraAdapter(), ort.RunOptions()
+    weights = {name: np.array(feeds[indices[0]][name]) for name in names}
+    values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in weights.items()}
+    written.set_parameters(values)
+    written.export_adapter(path)
+    adapter.Load(path)
+    active.add_active_adapter(adapter)
+    adapted = SimpleNamespace(
+        get_inputs=session.get_inputs,
+        get_outputs=session.get_outputs,
+        run=partial(session.run, run_options=active),
+        run_with_ort_values=partial(session.run_with_ort_values, run_options=active),
+    )
+    rest = [{name: array for name, array in feed.items() if name not in names} for feed in feeds]
+    # An output may be the adapter's own memory, which goes when this function ends.
+    return [
+        (index, {name: value.copy() for name, value in run(adapted, rest[index]).items()})
+        for index in indices
+    ]
