@@ -10,7 +10,7 @@ from ort_roundtrip.engine.steps.save import RUNTIME_OPTIMIZATION_KEYS
 from ort_roundtrip.search import draw
 from ort_roundtrip.search.draw import Pick, vary
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.models import Recipe
+from ort_roundtrip.values.models import Block, Recipe
 from ort_roundtrip.values.steps import Externalize, OrtSave, Reload, Step, Tool
 
 # The keys that every session of a case gets, the baseline's too, with their values.
@@ -101,11 +101,18 @@ def _adapter(pick: Pick, case: Case) -> Case:
 
 def _through_tool(name: str, pick: Pick, case: Case) -> Case:
     if pick(None, (True, True, False)):
-        case = replace(case, model=draw.draw_recipe(pick, kinds=_TAKEN_BY_TOOLS))
+        recipe = draw.draw_recipe(pick, kinds=_TAKEN_BY_TOOLS)
+        case = replace(case, model=replace(recipe, blocks=tuple(map(_for_tools, recipe.blocks))))
     # The tools read the files with onnx.load, whose limits the shape fixers meet already.
     layout = vary(pick, Externalize(), "writer", "threshold", "file_per_tensor", "attributes")
     fixes = (draw.draw_fix_shapes(pick, "ours"),) * pick(None, (0, 0, 1))
     return replace(case, steps=(layout, *fixes, Tool(name), vary(pick, Reload(), "sizes")))
+
+
+def _for_tools(block: Block) -> Block:
+    """They know neither sparse tensors nor functions."""
+    holder = Block.holder if "sparse" in block.holder else block.holder
+    return replace(block, holder=holder, owners=tuple(o for o in block.owners if o != "function"))
 
 
 def _with_key(key: str, pick: Pick, case: Case) -> Case:
