@@ -13,8 +13,8 @@ from ort_roundtrip.cli.common import say
 from ort_roundtrip.cli.model_options import add_shape_options, once_each, whole_number
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.wording import size_text
-from ort_roundtrip.shapes.dimensions import fed_inputs, listed, shape_text
-from ort_roundtrip.shapes.propagate import fix_and_propagate, is_static
+from ort_roundtrip.shapes.dimensions import fed_inputs, is_static, listed, shape_text
+from ort_roundtrip.shapes.propagate import fix_and_propagate, unresolved
 from ort_roundtrip.storage.intake import read_sound_model
 from ort_roundtrip.storage.publish import publish
 from ort_roundtrip.storage.refusals import refusals
@@ -97,10 +97,10 @@ def _still_dynamic(model: onnx.ModelProto, was_inferred: bool) -> list[str]:
     for role, values in (("inputs", fed_inputs(model)), ("outputs", graph.output)):
         if dynamic := [f"{v.name} {shape_text(v)}" for v in values if not is_static(v)]:
             lines.append(f"{role} still dynamic: {listed(dynamic)}")
-    if was_inferred:
-        static = {value.name for value in (*graph.value_info, *graph.output) if is_static(value)}
-        made = [(name, node.op_type) for node in graph.node for name in node.output if name]
-        if dynamic := [f"{name} ({operator})" for name, operator in made if name not in static]:
-            count = f"{len(dynamic):,} of {len(made):,}"
-            lines.append(f"{count} values have no known fixed shape; the first is {dynamic[0]}")
+    if was_inferred and (left := list(unresolved(graph))):
+        (name, node), made = left[0], sum(bool(n) for each in graph.node for n in each.output)
+        lines.append(
+            f"{len(left):,} of {made:,} values have no known fixed shape; the first is {name} "
+            f"({node.op_type}), so inference stops at the node {node.name or name!r}"
+        )
     return lines or ["all shapes are fixed" if was_inferred else "inputs and outputs are fixed"]

@@ -13,7 +13,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Symptom
-from ort_roundtrip.values.steps import FixShapes, Step
+from ort_roundtrip.values.steps import FixShapes, Step, Substitute
 
 # The untouched model runs first: with the optimizer off, and then with the case's options.
 CONTROL, BASELINE = "control", "baseline"
@@ -145,6 +145,10 @@ class Record:
     def is_complete(self) -> bool:
         is_all = bool(self.steps) and self.steps_begun == len(self.case.steps)
         return is_all and not self.unsupported and not self.last.ends_case
+
+    @property
+    def compares_two_files(self) -> bool:
+        return any(isinstance(step, Substitute) for step in self.case.steps)
 
     @property
     def passes(self) -> frozenset[str]:

@@ -48,6 +48,10 @@ def shape_text(value: onnx.ValueInfoProto) -> str:
     return f"[{', '.join(sizes)}]" if has_rank(value) else "(of unknown rank)"
 
 
+def is_static(value: onnx.ValueInfoProto) -> bool:
+    return has_rank(value) and not any(map(is_free, dims_of(value)))
+
+
 def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     """The inputs that have no initializer to fall back on."""
     graph = model.graph

@@ -11,7 +11,15 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.shapes.dimensions import Shapes, dims_of, fed_inputs, has_rank, is_free
+from ort_roundtrip.shapes.compute import computed_shapes
+from ort_roundtrip.shapes.dimensions import (
+    Shapes,
+    dims_of,
+    fed_inputs,
+    has_rank,
+    is_free,
+    is_static,
+)
 from ort_roundtrip.shapes.fix import declared_in, fix_shapes
 from ort_roundtrip.storage.tensors import byte_size, clear_data, is_external, make_inline
 from ort_roundtrip.storage.walk import bodies, held_tensors
@@ -69,10 +77,6 @@ def _misdeclares_a_constant(model: onnx.ModelProto) -> bool:
     return False
 
 
-def is_static(value: onnx.ValueInfoProto) -> bool:
-    return has_rank(value) and not any(map(is_free, dims_of(value)))
-
-
 def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
@@ -109,17 +113,23 @@ def _has_subgraph(node: onnx.NodeProto) -> bool:
 
 
 def _inferred(skeleton: onnx.ModelProto) -> onnx.ModelProto:
-    """onnx-shape-inference follows arithmetic on shapes; onnx's own knows control flow."""
-    has_control_flow = any(map(_has_subgraph, skeleton.graph.node))
+    """onnx knows control flow, and onnx-shape-inference knows ORT's own operators."""
     for _ in range(_MOST_ROUNDS):
         with contextlib.suppress(Exception):  # It rejects odd graphs in many ways.
             skeleton = onnx.shape_inference.infer_shapes(skeleton)
-        known = {value.name for value in _described(skeleton.graph) if is_static(value)}
-        if all(name in known for node in skeleton.graph.node for name in node.output if name):
-            break
-        if not _adopt(skeleton.graph, _symbolic(skeleton)) or not has_control_flow:
+        has_news = False
+        for infer in (computed_shapes, _symbolic):
+            if any(unresolved(skeleton.graph)):
+                has_news |= _adopt(skeleton.graph, infer(skeleton))
+        if not has_news or not any(unresolved(skeleton.graph)):
             break
     return skeleton
+
+
+def unresolved(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.NodeProto]]:
+    """Each value with no known fixed shape, and its node. The first is where inference stops."""
+    known = {"", *(value.name for value in _described(graph) if is_static(value))}
+    return ((name, node) for node in graph.node for name in node.output if name not in known)
 
 
 def _hide_what_it_misjudges(model: onnx.ModelProto) -> None:

@@ -23,8 +23,10 @@ from ort_roundtrip.values.outcome import Finding
 Cures = Callable[[Sequence[str]], bool]
 
 
-def diagnosed(failed: Record, finding: Finding, seconds: float) -> Finding:
-    """With its `passes` and `cures`. No experiment begins after `seconds`."""
+def diagnosed(
+    failed: Record, finding: Finding, seconds: float, likely: Sequence[str] = ()
+) -> Finding:
+    """With its `passes`, trying the `likely` first, and `cures`. None is tried after `seconds`."""
     deadline = time.monotonic() + seconds
 
     @cache
@@ -34,7 +36,9 @@ def diagnosed(failed: Record, finding: Finding, seconds: float) -> Finding:
     facts = facts_of(failed, finding.facts)
     suited = [name for name, each in EXPERIMENTS.items() if each.suits and holds(each.suits, facts)]
     passes: list[str] = []
-    if "optimizer-off" in suited and cures("optimizer-off"):
+    if likely and "optimizer-off" in suited and cures(" ".join(["disable", *likely])):
+        passes = list(likely)
+    elif "optimizer-off" in suited and cures("optimizer-off"):
         passes = _guilty(failed, lambda names: bool(names) and cures(" ".join(["disable", *names])))
     if passes:
         suited.remove("optimizer-off")

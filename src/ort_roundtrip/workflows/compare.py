@@ -13,8 +13,7 @@ from ort_roundtrip.engine.regions.sides import OBSTACLES, original
 from ort_roundtrip.engine.regions.walk import localize
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.files import input_sets, named
-from ort_roundtrip.shapes.dimensions import dims_of, fed_inputs, is_free, listed, name_of
-from ort_roundtrip.shapes.propagate import is_static
+from ort_roundtrip.shapes.dimensions import dims_of, fed_inputs, is_free, is_static, listed, name_of
 from ort_roundtrip.shapes.types import dtype_name
 from ort_roundtrip.storage.intake import read_sound_model
 from ort_roundtrip.storage.stamp import Stamp

@@ -14,6 +14,7 @@ from ort_roundtrip.triage.causes import cause, signature, traits
 from ort_roundtrip.triage.diagnose import diagnosed
 from ort_roundtrip.triage.experiments import changed_by
 from ort_roundtrip.triage.explain import explain
+from ort_roundtrip.triage.reduce.suspects import likely_passes
 from ort_roundtrip.triage.shrink import shrink
 from ort_roundtrip.triage.triage import Triage
 from ort_roundtrip.values.case import Case
@@ -165,7 +166,8 @@ class Investigator:
         failed = replace(failed, runtimes=replace(failed.runtimes, timeout=patient))
         is_generated = failed.source.is_generated
         seconds = _GENERATED_EXPERIMENT_SECONDS if is_generated else _MODEL_EXPERIMENT_SECONDS
-        return replace(diagnosed(failed, finding, seconds), regression=regression)
+        likely = () if is_generated else likely_passes(failed, finding, seconds)
+        return replace(diagnosed(failed, finding, seconds, likely), regression=regression)
 
     def _releases(self, failed: Record, finding: Finding) -> Iterator[str]:
         triage, runtimes = self._triage, self._triage.runtimes

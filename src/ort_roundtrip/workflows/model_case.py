@@ -14,8 +14,7 @@ from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.inputs.containers import is_container
 from ort_roundtrip.inputs.noise import silence
 from ort_roundtrip.scratch import scratch_folder
-from ort_roundtrip.shapes.dimensions import fed_inputs, listed
-from ort_roundtrip.shapes.propagate import is_static
+from ort_roundtrip.shapes.dimensions import fed_inputs, is_static, listed
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.tensors import byte_size
 from ort_roundtrip.storage.walk import held_tensors

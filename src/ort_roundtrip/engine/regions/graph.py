@@ -1,6 +1,6 @@
 """A graph from which any part can be cut out and run."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from onnx import NodeProto, helper
 
 from ort_roundtrip.graphs.surgery import keep, subgraphs
 from ort_roundtrip.inputs.containers import is_container, is_part
-from ort_roundtrip.storage.tensors import is_external, make_inline, span_of
+from ort_roundtrip.storage.tensors import byte_size, is_external, make_inline, span_of
 from ort_roundtrip.storage.walk import bodies, held_tensors
 
 Values = Mapping[str, Any]
@@ -21,6 +21,7 @@ Runner = Callable[[onnx.ModelProto, Sequence[Values]], list[dict[str, Any]]]
 _FIRST_IR_WITH_CONSTANTS = 4
 # A smaller branch is a good enough region as it is.
 _NODES_WORTH_ENTERING = 8
+_WEIGHTS_OF_A_TURN = 1 << 28
 
 
 class Bits(np.ndarray[Any, Any]):
@@ -140,6 +141,23 @@ class Graph:
         part = self.part(outputs, values)
         feed = {name: values[name] for name in part.inputs}
         return self.run(self.model(part, values, outputs), [feed])[0]
+
+    def compute_in_turns(self, outputs: Collection[str], feed: Values) -> dict[str, Any]:
+        """The tensors among `outputs`, where the weights on the way may not fit in one model."""
+        values, nodes, load = dict(feed), self.part(outputs, feed).nodes, 0
+        last_read = {name: at for at, node in enumerate(nodes) for name in reads(node)}
+        made: list[str] = []
+        for at, node in enumerate(nodes):
+            made += node.output if node.op_type != "Constant" else ()
+            load += sum(byte_size(self.weights[n]) for n in reads(node) if n in self.weights)
+            if load > _WEIGHTS_OF_A_TURN or node is nodes[-1]:
+                live = {*outputs, *feed, *(name for name, last in last_read.items() if last > at)}
+                names = [name for name in made if name in live]
+                got = self.compute(names, values) if names else {}
+                values = {name: value for name, value in values.items() if name in live}
+                values |= {name: a for name, a in got.items() if type(a) is np.ndarray}
+                made, load = [], 0
+        return values
 
     def taking_branches(self, feed: Values) -> "Graph":
         """In the place of each large If, which may be all the model, the branch that it takes."""

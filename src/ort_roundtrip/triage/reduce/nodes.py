@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-import numpy as np
 import onnx
 from onnx import helper
 
@@ -19,16 +18,16 @@ from ort_roundtrip.triage.reduce.specimen import Fails, Specimen
 _REACHES = (0, 1, 3)
 
 
-def fewest_nodes(failed: Record, fails: Fails) -> Specimen | None:
-    """None if no part of the model fails with its weights inline, not even the whole."""
-    for cutter, chosen in _starts(failed):
+def fewest_nodes(failed: Record, fails: Fails, or_whole: bool = True) -> Specimen | None:
+    """None if nothing fails with its weights inline: not the wrong region, nor the whole."""
+    for cutter, chosen in _starts(failed, or_whole):
         with suppress(*OBSTACLES):
             if fails(cutter.specimen(chosen)):
                 return cutter.specimen(_fewest(chosen, cutter, fails))
     return None
 
 
-def _starts(failed: Record) -> Iterator[tuple["_Cutter", list[int]]]:
+def _starts(failed: Record, or_whole: bool) -> Iterator[tuple["_Cutter", list[int]]]:
     wrong = {sizes: found.wrong for sizes, found in failed.last.localized.items() if found.wrong}
     whole = original(failed, failed.untouched, failed.runtimes.baseline)
     for sizes in wrong or ([failed.stage.sizes] if failed.stage.sizes else failed.feeds):
@@ -37,17 +36,17 @@ def _starts(failed: Record) -> Iterator[tuple["_Cutter", list[int]]]:
             if (entered := whole.taking_branches(feed)).nodes != whole.nodes:
                 graphs.insert(0, entered)
         for graph in graphs:
-            values = _values(graph, feed)
-            for chosen in _around(graph, wrong.get(sizes)):
+            every = [at for at, node in enumerate(graph.nodes) if node.op_type != "Constant"]
+            for chosen in (*_around(graph, wrong.get(sizes)), *([every] if or_whole else [])):
+                values = _values(graph, feed, chosen)
                 yield from ((_Cutter(graph, values, static), chosen) for static in (True, False))
 
 
-def _values(graph: Graph, feed: Feed) -> Feed:
+def _values(graph: Graph, feed: Feed, chosen: Sequence[int]) -> Feed:
     """With the optimizer off. If the model does not run even so, only its end can be cut."""
-    names = [name for name in graph.places if graph.maker(name) != "Constant"]
+    names = {name for at in chosen for name in (*reads(graph.nodes[at]), *graph.nodes[at].output)}
     with suppress(*OBSTACLES):
-        computed = graph.compute(names, feed)
-        return feed | {name: a for name, a in computed.items() if type(a) is np.ndarray}
+        return graph.compute_in_turns(names & graph.places.keys(), feed)
     return feed
 
 
@@ -61,7 +60,6 @@ def _around(graph: Graph, region: Region | None) -> Iterator[list[int]]:
         near = {name for at in chosen for name in (*reads(nodes[at]), *nodes[at].output)}
         near = {name for name in near if graph.maker(name) not in ("", "Constant")}
         chosen |= {at for at, node in nodes.items() if near & {*reads(node), *node.output}}
-    yield list(nodes)
 
 
 def _fewest(chosen: list[int], cutter: "_Cutter", fails: Fails) -> list[int]:
