@@ -14,6 +14,7 @@ MODELS = Path(__file__).parents[2] / "models"
 MLP, QUANTIZED = MODELS / "mlp.onnxtxt", MODELS / "quantized.onnxtxt"
 NOISY = """(float[n, 3] x) => (float[n, 3] steady, float[n, 3] noisy)
     {steady = Relu(x) noise = RandomNormalLike(x) noisy = Add(x, noise)}"""
+QUICK = ("--timing-seconds=0", "--skip=costs")
 SLOW = "def on_run(session, outputs): sum(range(100_000))"
 IS_FIXED = "isinstance(session.get_inputs()[0].shape[0], int)"
 IS_OPTIMIZED = "int(session.get_session_options().graph_optimization_level)"
@@ -41,7 +42,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def check(run):
-    return lambda *words, code=0: run("check", "--timing-seconds=0", *words, code=code)
+    return lambda *words, code=0: run("check", *QUICK, *words, code=code)
 
 
 def report():
@@ -59,6 +60,7 @@ def test_the_kv_cache_graph_passes_with_no_hints_and_each_step_is_timed(run):
     assert "logits: identical (allowed: 1e-05)" in output
     timed = {(row["name"], row["against"]) for row in report()["timings"]}
     assert timed == {(name, "step") for name in ("externalized", "shapes fixed", "saved by ORT")}
+    assert {(row["name"], row["against"]) for row in report()["costs"]} == timed
 
 
 def test_a_difference_is_traced_to_its_step_and_to_the_optimizer(check, plant):
@@ -118,12 +120,23 @@ def test_an_upgrade_that_is_slower_fails(run, plant):
         "check",
         write("(float[3] x) => (float[3] y) {y = Relu(x)}"),
         *runtimes,
+        "--skip=externalize,save,costs",
         "--timing-seconds=1",
         code=1,
     )
     verdicts = {(t["against"], t["metric"]): t["verdict"] for t in report()["timings"]}
     assert verdicts["runtime", "run"] == "slower"
     assert {finding["symptom"] for finding in report()["findings"]} == {"slower"}
+
+
+def test_an_upgrade_that_needs_more_memory_fails(run, plant):
+    python = plant("def on_load(session): session.ballast = np.ones(1 << 20)")
+    words = ("--timing-seconds=0", "--skip=externalize,fix-shapes,save", f"--ort={python}")
+    output = run("check", MLP, *words, f"--ort-baseline={sys.executable}", code=1)
+    assert "FAILED: as given: load-memory grew" in output
+    finding = report()["findings"][0]
+    assert (finding["symptom"], finding["regression"]) == ("larger", True)
+    assert "Softmax" in finding["operators"]
 
 
 def test_sizes_that_the_model_refuses_are_given_up_or_asked_for(check):

@@ -16,7 +16,7 @@ from ort_roundtrip.engine import run
 from ort_roundtrip.inputs.files import input_sets
 from ort_roundtrip.values.steps import Externalize
 
-QUICK = {"check": ["--timing-seconds=0"], "perf": ["-r", "1"]}
+QUICK = {"check": ["--timing-seconds=0", "--skip=costs"], "perf": ["-r", "1"]}
 
 
 @pytest.fixture(autouse=True)

@@ -138,8 +138,33 @@ def test_computed_shapes_are_followed_but_not_those_that_depend_on_data(rewrite)
     model = write("""(float[n, 6] x) => (float[a, b] y, int64[2, found] z)
         <int64[2] by = {2, 1}, int64[2] over = {1, 2}>
         {s = Shape(x) m = Mul(s, by) d = Div(m, over) y = Reshape(x, d) z = NonZero(x)}""")
-    assert "outputs still dynamic: z [2, found]" in rewrite(model, "m.onnx", "--dim=n=5")
+    output = rewrite(model, "m.onnx", "--dim=n=5")
+    assert "outputs still dynamic: z [2, found]" in output
+    assert "the first is z (NonZero), so inference stops at the node 'z'" in output
     assert shapes("m.onnx")["y"] == [10, 3]
+
+
+def test_sizes_are_computed_through_masks_steps_and_settled_branches(rewrite):
+    model = write("""(float[n, 6] x) => (float[a, b] wide, float[c, 6] some, float[d, e] taken)
+        <int64[2] keep = {-1, 6}, int64[2] ones = {1, 1}, int64[1] back = {-7}, int64[1] two = {2},
+         int64[1] zero = {0}, int64[1] five = {5}> {
+        negative = Less(keep, ones) to = Where(negative, ones, keep)
+        wide = Expand(x, to)
+        rows = Shape<end = 1>(x) half = Div(back, two) step = Sub(rows, five) by = Add(step, two)
+        some = Slice(x, half, rows, zero, by)
+        is_five = Equal(rows, five)
+        taken = If(is_five) <then_branch = t () => (float[] p) {p = Transpose(x)},
+                             else_branch = e () => (float[] q) {q = Relu(x)}>}""")
+    assert "all shapes are fixed" in rewrite(model, "m.onnx", "--dim=n=5")
+    assert [shapes("m.onnx")[n] for n in ("wide", "some", "taken")] == [[5, 6], [2, 6], [6, 5]]
+
+
+def test_a_checksum_lets_audit_see_a_changed_byte(rewrite, command):
+    rewrite(MLP, "m.onnx", "--min-size=0", "--checksum")
+    command("audit", "m.onnx")
+    with Path("m.onnx.data").open("r+b") as data:
+        data.write(b"\x01")
+    assert "checksum" in command("audit", "m.onnx", code=1)
 
 
 def test_no_shape_is_taken_from_a_default_or_from_the_first_turn_of_a_loop(rewrite):

@@ -1,17 +1,16 @@
 """`ort-roundtrip check MODEL...`."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
 
 from ort_roundtrip.cli.common import say, settings_of
-from ort_roundtrip.cli.model_options import add_plan_options, argument_type, with_arguments
+from ort_roundtrip.cli.model_options import add_plan_options, with_arguments
 from ort_roundtrip.errors import usage_message
 from ort_roundtrip.report.stages import add_keep_option
 from ort_roundtrip.report.terminal import summary_lines
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.workflows.check import check_model
-from ort_roundtrip.workflows.plan import LEG_NAMES, Plan, step_named
+from ort_roundtrip.workflows.plan import Plan
 from ort_roundtrip.workflows.project import listed_plans, nearest_project
 from ort_roundtrip.workflows.run import Run, open_run
 
@@ -27,14 +26,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="MODEL",
         help="an ONNX model, which is only read (default: those that pyproject.toml lists)",
     )
-    parser.add_argument(
-        "--skip",
-        type=argument_type(lambda text: [*map(step_named, text.split(","))]),
-        action="extend",
-        default=[],
-        metavar="STEP",
-        help=f"leave out a step: {', '.join(LEG_NAMES)}; repeatable",
-    )
     add_keep_option(parser)
     add_plan_options(parser)
 
@@ -42,10 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     paths = list(dict.fromkeys(map(str, arguments.models)))
     plans = [Plan(ModelFile(path), label=path if paths[1:] else "") for path in paths]
-    plans = [
-        replace(with_arguments(plan, arguments), skipped=plan.skipped.union(arguments.skip))
-        for plan in plans or listed_plans(nearest_project())
-    ]
+    plans = [with_arguments(plan, arguments) for plan in plans or listed_plans(nearest_project())]
     settings = settings_of(arguments)
     with open_run(settings) as run:
         say(*run.header())

@@ -14,10 +14,12 @@ from ort_roundtrip.shapes.dimensions import LARGEST_SIZE
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.workflows.plan import (
     MEASURES,
+    SKIPPABLE,
     STEP_SECONDS,
     Plan,
     level_named,
     limit_of,
+    step_named,
     threads_of,
 )
 
@@ -141,6 +143,14 @@ def add_plan_options(parser: ArgumentParser) -> None:
         help="a session config entry; repeatable",
     )
     parser.add_argument(
+        "--skip",
+        type=argument_type(lambda text: [*map(step_named, text.split(","))]),
+        action="extend",
+        default=[],
+        metavar="STEP",
+        help=f"leave out a step: {', '.join(SKIPPABLE)}; repeatable",
+    )
+    parser.add_argument(
         "--timing-seconds",
         type=whole_number,
         default=STEP_SECONDS,
@@ -177,4 +187,5 @@ def with_arguments(plan: Plan, arguments: Namespace) -> Plan:
         threads=plan.options.threads if arguments.threads is None else arguments.threads,
         config=tuple((dict(plan.options.config) | once_each(arguments.config, "--config")).items()),
     )
-    return replace(plan, model=described(plan.model, arguments), options=options)
+    model, skipped = described(plan.model, arguments), plan.skipped.union(arguments.skip)
+    return replace(plan, model=model, options=options, skipped=skipped)

@@ -39,7 +39,7 @@ def check_model(run: Run, plan: Plan, say: Say, seconds: float, keep: bool = Fal
             return False
         for other in others:
             say(f"Again, on the inputs in {named(other)}:")
-            if not _check_on_one_set(run, replace(plan, model=other, budgets={}), say):
+            if not _check_on_one_set(run, plan.again(other), say):
                 return False
     return True
 
@@ -59,16 +59,14 @@ def _check_on_one_set(
         has_run = legs(record) or (
             finding and finding.symptom == "wrong-value" and record.steps_begun
         )
-        if has_run and seconds:
-            has_passed &= costing.times(seconds) & costing.sizes()
-        if has_run and plan.budgets:
-            has_passed &= costing.budgets()
+        if has_run:
+            has_passed &= costing.all(seconds)
     if has_passed and record.behaviour.unsteady:
         with quiet_copy(plan.model.path) as quiet:
             if quiet:
                 say(WITHOUT_NOISE)
                 model = replace(plan.model, path=quiet, stored_outputs=False)
-                return _check_on_one_set(run, replace(plan, model=model, budgets={}), say)
+                return _check_on_one_set(run, plan.again(model), say)
     return has_passed
 
 

@@ -37,13 +37,12 @@ def compare_models(run: Run, plan: Plan, other: Path, say: Say, seconds: float) 
             return False
         for each in rest:
             say(f"Again, on the inputs in {named(each)}:")
-            if not _on_one_set(run, replace(plan, model=each), other, say):
+            if not _on_one_set(run, plan.again(each), other, say):
                 return False
     return True
 
 
-def _on_one_set(run: Run, plan: Plan, other: Path, say: Say, seconds: float | None = None) -> bool:
-    """With no `seconds`, it measures no cost at all."""
+def _on_one_set(run: Run, plan: Plan, other: Path, say: Say, seconds: float = 0) -> bool:
     seed = run.settings.seed
     reload = Reload(sizes=sizes_taken(plan.model, run.triage, seed))
     case = Case(plan.model, (reload, Substitute(str(other)), reload), plan.options, seed)
@@ -52,16 +51,15 @@ def _on_one_set(run: Run, plan: Plan, other: Path, say: Say, seconds: float | No
         if record.is_complete and not record.last.localized:
             tell(say, *(f"    {sentence}" for sentence in _where_they_part(record)))
         has_passed = conclude(run, verdict, say)
-        if seconds is not None and record.steps_begun == len(case.steps) and record.last.outputs:
+        if record.steps_begun == len(case.steps) and record.last.outputs:
             stages = {leg_name(case, 0): record.untouched, leg_name(case, 2): record.stage}
-            costing = Costing(run, record, plan, say, stages)
-            has_passed &= (not seconds or costing.times(seconds)) & costing.sizes()
+            has_passed &= Costing(run, record, plan, say, stages).all(seconds)
     if has_passed and record.behaviour.unsteady:
         with quiet_copy(plan.model.path) as ours, quiet_copy(str(other)) as theirs:
             if ours and theirs:
                 say(WITHOUT_NOISE)
                 model = replace(plan.model, path=ours, stored_outputs=False)
-                return _on_one_set(run, replace(plan, model=model), Path(theirs), say)
+                return _on_one_set(run, plan.again(model), Path(theirs), say)
     return has_passed
 
 

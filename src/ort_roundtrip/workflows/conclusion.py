@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.report.wording import finding_text
+from ort_roundtrip.report.report import Row
+from ort_roundtrip.report.wording import command_line, finding_text, nearby
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.triage.experiments import worded
@@ -46,7 +47,8 @@ def conclude(run: Run, verdict: Verdict, say: Say) -> bool:
         return record.is_complete or name == LEG_NAMES[OrtSave.tag]
     measured = difference_lines(verdict.failed) if verdict.failed else ()
     tell(say, f"{name}: FAILED, {finding.symptom}; narrowing it down", *measured, "")
-    say(run.investigator.investigate(case, finding, "model").text + "\n")
+    lead = run.investigator.investigate(case, finding, "model")
+    tell(say, lead.text, *_before_sharing(run, lead.row, record), "")
     for bug in (each for each in (finding, *outcome.also) if each.known):
         if entry := run.ledger.get(bug.known):
             title = f"It meets the known bug {entry.id}: {entry.title}"
@@ -67,6 +69,13 @@ def _fail_by_known_bug(run: Run, verdict: Verdict, bug: Finding, failed: Record,
     name = leg_name(failed.case, bug.steps_begun)
     title = f"{name}: FAILED, by the known bug {entry.id}: {entry.title}"
     tell(say, title, *difference_lines(failed), "", finding_text(failed.case, bug), *clues, "")
+
+
+def _before_sharing(run: Run, row: Row, record: Record) -> Iterator[str]:
+    bundle = nearby(run.settings.out / row["bundle"])
+    if not record.compares_two_files and not any(each.expected for each in record.last.failures):
+        yield "That bundle holds your model and inputs. To make one that you can post in public:"
+        yield f"    {command_line('ort-roundtrip', 'reduce', bundle)}"
 
 
 def _workarounds(entry: Entry, finding: Finding, runtime: Runtime) -> Iterator[str]:

@@ -1,34 +1,36 @@
 """What a user's model costs: after each step, on another runtime, and against its budgets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import pairwise
 from statistics import median
 
 from ort_roundtrip.costs.figures import Loop, take_figures
-from ort_roundtrip.costs.gauge import Loadable, footprint
+from ort_roundtrip.costs.gauge import MEMORY, SIZES, Costs, Gauge, Loadable, footprint
 from ort_roundtrip.costs.race import Result
 from ort_roundtrip.costs.rounds import METRICS
 from ort_roundtrip.costs.timed import Against, race_record, race_stages
-from ort_roundtrip.costs.verdicts import cost_row
-from ort_roundtrip.engine.record import Record
+from ort_roundtrip.costs.verdicts import cost_row, is_larger
+from ort_roundtrip.engine.record import Failure, Record, StepRecord
 from ort_roundtrip.engine.source import Feed
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.report.wording import amount_text
+from ort_roundtrip.report.report import Row
+from ort_roundtrip.report.wording import amount_text, headline
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.triage.verdict import finding_of
 from ort_roundtrip.values.outcome import Finding
 from ort_roundtrip.workflows.model_case import AS_GIVEN
 from ort_roundtrip.workflows.narration import Say
-from ort_roundtrip.workflows.plan import Plan
+from ort_roundtrip.workflows.plan import COSTS, Plan
 from ort_roundtrip.workflows.run import Run
 from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row
 
 # One runtime against another is the timing that can fail a check, so it gets so much longer.
 RUNTIME_FACTOR = 15
+_NO_TIMES = "Leave out the timings with --timing-seconds=0."
 _LATENCY_LOOP = Loop(times=200, seconds=3)
 
 
@@ -43,12 +45,20 @@ class Costing:
     # The model as each step left it, by the step's name. Each is held against the one before.
     stages: dict[str, Stage]
 
-    def times(self, seconds: float) -> bool:
+    def all(self, seconds: float) -> bool:
+        """`seconds` is how long to time each step for."""
+        is_fast = not seconds or self._times(seconds)
+        is_small = COSTS in self.plan.skipped or self._sizes()
+        return (not self.plan.budgets or self._budgets()) and is_fast and is_small
+
+    def _times(self, seconds: float) -> bool:
         run, record, are_two = self.run, self.record, self.record.runtimes.are_two
         races = max(max(len(self.stages) - 1, 0) + are_two, 1)
         terms, passed = terms_for(run, len(METRICS) * races, seconds), []
         earlier = len(run.report.timings)
-        with self._in_workers_of_their_own("The timings, which hold two sessions at once,"):
+        with self._in_workers_of_their_own(
+            "The timings, which hold two sessions at once,", _NO_TIMES
+        ):
             for (old, before), (name, after) in pairwise(self.stages.items()):
                 result = race_stages(record, before, after, terms)
                 passed.append(self._note_times(name, old, "step", result))
@@ -67,49 +77,79 @@ class Costing:
         leads = [report_timing(self.run, self.record, row) for row in rows]
         return not any(leads)
 
-    def sizes(self) -> bool:
-        record, runtimes, passed = self.record, self.record.runtimes, []
-        timeout = runtimes.timeout_for(record.source)
+    def _sizes(self) -> bool:
+        self.record.runtimes.stop_workers()
+        try:
+            self._sizes_by_step()
+            return not self.record.runtimes.are_two or self._sizes_by_runtime()
+        except WorkerFault as fault:
+            self.run.report.warn(f"memory and size went unmeasured: {headline(str(fault))}")
+            return True
 
-        def taken(stage: Stage, runtime: Runtime) -> dict[str, int]:
-            model = Loadable(stage.path, record.case.options, self._feed, stage.overrides)
-            return footprint(runtime, model, timeout)
+    def _sizes_by_step(self) -> None:
+        """On a real model, a step can honestly cost more."""
+        stages = self.stages if len(self.stages) > 1 else {}
+        taken = self._footprints(self.record.runtimes.runtime, stages.values())
+        for (old, before), (name, after) in pairwise(zip(stages, taken, strict=True)):
+            for row in self._note_sizes(name, old, "step", before, after):
+                # How much of a mapped file a run brings in depends on how the file was written.
+                if row["metric"] != "run-memory":
+                    self.run.report.warn(_growth_text(row, old))
 
-        of = cache(lambda stage: taken(stage, runtimes.runtime))
-        with self._in_workers_of_their_own("The measures of memory and size"):
-            for (old, before), (name, after) in pairwise(self.stages.items()):
-                passed.append(self._note_sizes(name, old, "step", of(before), of(after)))
-            if runtimes.are_two:
-                both = taken(record.untouched, runtimes.baseline), of(record.untouched)
-                passed.append(self._note_sizes(AS_GIVEN, "the baseline", "runtime", *both))
-        return all(passed)
+    def _sizes_by_runtime(self) -> bool:
+        runtimes = self.record.runtimes
+
+        def on_both() -> tuple[Costs, Costs]:
+            (theirs,) = self._footprints(runtimes.baseline, [self.record.untouched])
+            (ours,) = self._footprints(runtimes.runtime, [self.record.untouched])
+            return theirs, ours
+
+        grown = self._note_sizes(AS_GIVEN, "the baseline", "runtime", *on_both())
+        theirs, ours = on_both() if grown else ({}, {})
+        again = {each for each in theirs.keys() & ours if is_larger(each, theirs[each], ours[each])}
+        fails = [self._report_growth(row) for row in grown if row["metric"] in again]
+        return not any(fails)
+
+    def _footprints(self, runtime: Runtime, stages: Iterable[Stage]) -> list[Costs]:
+        record = self.record
+        with Gauge(runtime, record.runtimes.timeout_for(record.source)) as gauge:
+            models = (
+                Loadable(s.path, record.case.options, self._feed, s.overrides) for s in stages
+            )
+            return [gauge.take(model, SIZES) for model in models]
 
     def _note_sizes(
-        self, name: str, basis: str, against: Against, old: dict[str, int], new: dict[str, int]
-    ) -> bool:
-        label = self.plan.labelled(name)
-        rows = [cost_row(label, against, each, old[each], new[each]) for each in old if each in new]
+        self, name: str, basis: str, against: Against, old: Costs, new: Costs
+    ) -> list[Row]:
+        """Return the rows of those that grew."""
+        label, metrics = self.plan.labelled(name), (each for each in old if each in new)
+        rows = [cost_row(label, against, each, int(old[each]), int(new[each])) for each in metrics]
         figures = (
-            f"{row['metric']} {amount_text(row['metric'], row['value'])}, {row['ratio']:.2f}x"
+            f"{row['metric']} {amount_text(row['metric'], row['value'])} ({row['ratio']:.2f}x)"
             for row in rows
         )
-        self.say(f"cost {name}, against {basis}: {'; '.join(figures)}")
+        self.say(f"cost {name}, against {basis}: {', '.join(figures)}".replace("nodes ", "", 1))
         self.run.report.costs += rows
+        return [row for row in rows if row["verdict"] == "larger"]
+
+    def _report_growth(self, row: Row) -> bool:
+        """Return whether it fails. More nodes harm no one, unless they show in a timing."""
+        text = _growth_text(row, "the baseline runtime")
+        if row["metric"] == "nodes":
+            self.run.report.warn(text)
+            return False
+        failure = Failure("larger", text)
+        failed = self.record.then(StepRecord("cost", self.record.untouched, failures=(failure,)))
+        finding = replace(finding_of(failed), facts=(), regression=True)
+        self.run.findings.count(finding, "model", self.plan.labelled(row["metric"]))
+        self.say(f"FAILED: {text}")
         return True
 
-    def budgets(self) -> bool:
+    def _budgets(self) -> bool:
         """Of the model as given, on the runtime under test."""
-        record, plan, passed = self.record, self.plan, True
-        runtime, timeout = record.runtimes.runtime, record.runtimes.timeout_for(record.source)
+        plan, passed = self.plan, True
         with self._in_workers_of_their_own("The measures for the budgets"):
-            figures = take_figures(
-                runtime, record.untouched, plan.options, self._feed, _LATENCY_LOOP, timeout
-            )
-        measured = {
-            "latency-ms": median(figures.latencies) * 1e3,
-            "memory-mb": figures.peak_memory / 1e6,
-            "size-mb": figures.size / 1e6,
-        }
+            measured = {key: self._spent(key) for key in plan.budgets}
         for key, most in plan.budgets.items():
             is_over = measured[key] > most
             text = f"{key} is {measured[key]:.4g}, {'over' if is_over else 'within'} its budget"
@@ -121,18 +161,32 @@ class Costing:
                 self.run.findings.count(finding, "model", plan.labelled(key))
         return passed
 
+    def _spent(self, budget: str) -> float:
+        record, options = self.record, self.plan.options
+        runtime, timeout = record.runtimes.runtime, record.runtimes.timeout_for(record.source)
+        if budget == "size-mb":
+            return sum(path.stat().st_size for path in record.untouched.files) / 1e6
+        if budget == "memory-mb":
+            model = Loadable(record.untouched.path, options, self._feed)
+            return max(footprint(runtime, model, timeout, MEMORY).values()) / 1e6
+        taken = take_figures(runtime, record.untouched, options, self._feed, _LATENCY_LOOP, timeout)
+        return median(taken.latencies) * 1e3
+
     @property
     def _feed(self) -> Feed:
         record = self.record
         return record.feeds[record.stage.sizes or next(iter(record.feeds))]
 
     @contextmanager
-    def _in_workers_of_their_own(self, what: str) -> Iterator[None]:
+    def _in_workers_of_their_own(self, what: str, advice: str = "") -> Iterator[None]:
         # A large model may not fit in memory thrice.
         self.record.runtimes.stop_workers()
         try:
             yield
         except WorkerFault as fault:
-            raise InputError(
-                f"{what} broke off: {fault}\nLeave out the timings with --timing-seconds=0."
-            ) from None
+            raise InputError(f"{what} broke off: {fault}\n{advice}".rstrip()) from None
+
+
+def _growth_text(row: Row, basis: str) -> str:
+    old, new = (amount_text(row["metric"], row[key]) for key in ("baseline_value", "value"))
+    return f"{row['name']}: {row['metric']} grew from {old} to {new}, against {basis}"

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.values.case import Options
@@ -15,6 +15,9 @@ LEG_NAMES = {
     FixShapes.tag: "shapes fixed",
     OrtSave.tag: "saved by ORT",
 }
+# Memory, saved bytes and nodes.
+COSTS = "costs"
+SKIPPABLE = {**LEG_NAMES, COSTS: COSTS}
 MEASURES = {
     "rtol": "the largest difference allowed, as a share of the output's largest value",
     "atol": "the largest difference allowed",
@@ -45,6 +48,10 @@ class Plan:
     # What tells it from the others of its run. Empty if it is alone.
     label: str = ""
 
+    def again(self, model: ModelFile) -> "Plan":
+        """For other inputs or a copy of the model, whose costs would be the same."""
+        return replace(self, model=model, skipped=self.skipped | {COSTS}, budgets={})
+
     def labelled(self, text: str) -> str:
         return f"{self.label}: {text}" if self.label else text
 
@@ -62,10 +69,10 @@ def level_named(text: str) -> str:
 
 
 def step_named(text: str) -> str:
-    for tag, name in LEG_NAMES.items():
+    for tag, name in SKIPPABLE.items():
         if _word(text) in (tag, _word(name)):
             return tag
-    raise InputError(f"{text!r} is no step that can be skipped; use {', '.join(LEG_NAMES)}")
+    raise InputError(f"{text!r} is no step that can be skipped; use {', '.join(SKIPPABLE)}")
 
 
 def threads_of(count: int) -> int:

@@ -1,0 +1,87 @@
+"""The models that a project lists in pyproject.toml, and inputs and outputs that are no arrays."""
+
+import json
+from pathlib import Path
+
+import onnx
+import pytest
+
+MLP = Path(__file__).parents[2] / "models" / "mlp.onnxtxt"
+QUICK = ("--timing-seconds=0", "--skip=costs", "--ort-out=out")
+PROJECT = """
+[[tool.ort-roundtrip.models]]
+path = "mlp.onnxtxt"
+dims = {batch = 5}
+skip = ["externalize", "save", "costs"]
+outputs.probabilities = {atol = 0.25}
+budgets = {size-mb = 1, memory-mb = 1000}
+
+[[tool.ort-roundtrip.models]]
+path = "mlp.onnxtxt"
+name = "tight"
+skip = ["externalize", "fix-shapes", "save", "costs"]
+budgets = {latency-ms = 1e-6}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path(MLP.name).write_bytes(MLP.read_bytes())
+
+
+def test_check_and_pytest_hold_each_model_to_its_own_terms(command, shell):
+    Path("pyproject.toml").write_text(PROJECT, encoding="utf-8-sig", newline="\r\n")
+    output = command("check", *QUICK, code=1)
+    assert "inputs: x [5, 4]" in output
+    assert "(allowed: 0.25 absolute)" in output
+    assert "passed: mlp.onnxtxt" in output
+    assert "FAILED: tight" in output
+    (finding,) = json.loads(Path("out/report.json").read_bytes())["findings"]
+    assert finding["message"].startswith("tight: latency-ms is")
+
+    # pytest itself takes no byte order mark.
+    Path("pyproject.toml").write_text(PROJECT)
+    ran = shell.pytest()
+    assert "1 failed, 1 passed" in ran.output
+    assert ran.report["cases"]["passed"] == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("budgets = {latency = 1}", "unknown field `latency`"),
+        ("level = 'most'", "no level of the optimizer"),
+        ("cosine = 2", "up to 1"),
+        ("dims = {", "not valid TOML"),
+    ],
+)
+def test_a_mistake_in_the_list_is_named(command, line, words):
+    Path("pyproject.toml").write_text(f"[[tool.ort-roundtrip.models]]\npath = 'm.onnx'\n{line}")
+    assert words in command("check", code=2)
+
+
+def test_a_model_that_is_refused_does_not_stop_the_next(command):
+    output = command("check", "gone.onnx", MLP.name, *QUICK, code=2)
+    assert "refused: gone.onnx" in output
+    assert f"passed: {MLP.name}" in output
+
+
+CONTAINERS = {
+    "bfloat16": "(bfloat16[n] x) => (bfloat16[n] y)"
+    " {w = Cast<to = 1>(x) s = %s(w) y = Cast<to = 16>(s)}",
+    "sequence": "(seq(float[3]) x) => (seq(float[?]) y)"
+    " {w = ConcatFromSequence<axis = 0>(x) s = %s(w) y = SequenceConstruct(w, s)}",
+    "map": "(map(string, float) x) => (seq(map(int64, float)) y)"
+    ' {w = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x) s = %s(w)'
+    " y = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 7]>(s)}",
+}
+
+
+@pytest.mark.parametrize("kind", CONTAINERS)
+def test_inputs_that_are_no_arrays_are_fed_and_such_outputs_compared_by_value(command, kind):
+    for name in ("Sigmoid", "Neg"):
+        head = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 3]>'
+        onnx.save(onnx.parser.parse_model(f"{head} g {CONTAINERS[kind] % name}"), f"{name}.onnx")
+    assert "saved by ORT: outputs match" in command("check", "Sigmoid.onnx", *QUICK)
+    assert "differs at index" in command("compare", "Sigmoid.onnx", "Neg.onnx", *QUICK, code=1)
