@@ -7,7 +7,6 @@ from hypothesis.errors import InvalidArgument
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.profiles import EXAMPLES
 from ort_roundtrip.runtime.providers import provider_named
-from ort_roundtrip.strategies import draw_for
 
 pytest_plugins = [
     "ort_roundtrip.plugin",
@@ -30,7 +29,6 @@ def pytest_configure(config):
         provider = provider_named(config.getoption("ort_provider") or "cpu")
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
-    draw_for(provider)
     try:
         settings.get_profile(config.getoption("hypothesis_profile") or "gate")
     except InvalidArgument as error:

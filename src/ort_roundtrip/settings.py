@@ -58,7 +58,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--ort-provider": {
         "metavar": "NAME",
-        "help": "cpu (default), openvino, migraphx, or an execution provider's full name",
+        "help": "cpu (default), webgpu, openvino, migraphx, an execution provider's full name, or "
+        "the path of a plugin's library; then any of its options, each as ,KEY=VALUE",
     },
     "--ort-model": {
         "metavar": "PATH",

@@ -18,7 +18,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         "retire records that the runtime of --ort has fixed a bug",
     )
     parser.add_argument("target", metavar="BUNDLE|ID", help="a finding's bundle, or a bug's id")
-    add_options(parser.add_argument, ("--ort-ledger", "--ort", "--ort-timeout", "--ort-out"))
+    add_options(
+        parser.add_argument,
+        ("--ort-ledger", "--ort", "--ort-provider", "--ort-timeout", "--ort-out"),
+    )
 
 
 def main(arguments: Namespace) -> int:

@@ -64,6 +64,8 @@ def _not_as_expected(record: Record) -> Iterator[Failure]:
         if found := first_difference(want, have, tolerance, record.behaviour.unsteady):
             shapes = ", ".join(f"{name} {list(a.shape)}" for name, a in record.feeds[sizes].items())
             basis = _BASES.get(record.last.name)
+            if record.last.name == BASELINE and record.is_held_to_cpu:
+                basis = f"of the CPU provider, {basis}"
             about = f"inputs: {shapes}" + (f"; expected values are those {basis}" if basis else "")
             message = "\n".join([found.message, about, *(where.sentences() if where else ())])
             wrong = where.wrong if where else None

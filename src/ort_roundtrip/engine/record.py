@@ -155,6 +155,11 @@ class Record:
         return frozenset().union(*(done.passes for done in self.steps))
 
     @property
+    def is_held_to_cpu(self) -> bool:
+        """Its control runs on the CPU provider, and its baseline on the one under test."""
+        return self.source.is_generated and self.runtimes.baseline.provider.is_held_to_cpu
+
+    @property
     def baseline(self) -> StepRecord:
         """The run of the untouched model that the steps are judged by."""
         return next(done for done in reversed(self.steps) if done.name in (CONTROL, BASELINE))

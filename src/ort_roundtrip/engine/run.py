@@ -153,7 +153,8 @@ def _take_steps(record: Record, observe: Observer) -> Record:
     for runtime in (runtimes.runtime, runtimes.baseline)[: 1 + runtimes.are_two]:
         ask(record, PRELUDE + LOG_PASSES, runtime, reset=True, **values)
     record = _take(Recorder(record, CONTROL), run_untouched, "off")
-    if _goes_on(record) and (case.options.level != "off" or isinstance(case.model, Mutant)):
+    is_other = case.options.level != "off" or isinstance(case.model, Mutant)
+    if _goes_on(record) and (is_other or record.is_held_to_cpu):
         record = _take(Recorder(record, BASELINE), run_untouched, case.options.level)
     for step in case.steps:
         if not _goes_on(record):

@@ -37,6 +37,8 @@ class Report:
     fixed_here: list[str] = field(default_factory=list)
     # How many cases went without each check.
     unjudged: Counter[str] = field(default_factory=Counter)
+    # On any provider but the CPU: how many nodes each provider ran in the reloads, by the profile.
+    nodes_run: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     # A test can also fail without a finding, by an assertion of its own.
     failed_tests: list[str] = field(default_factory=list)
@@ -60,6 +62,12 @@ class Report:
         if self.interrupted:
             return "interrupted"
         return "tested nothing" if self.tested_nothing else "passed"
+
+    @property
+    def provider_share(self) -> str | None:
+        ours, total = self.nodes_run[self.runtime["provider"]], self.nodes_run.total()
+        said = f"{self.runtime['provider']} ran {ours} of {total} nodes ({ours / (total or 1):.0%})"
+        return said if total else None
 
     def add_finding(self, row: Row) -> Row:
         """Count the row into the one with the same cause, if there is one, and return that."""
@@ -94,6 +102,7 @@ class Report:
             "costs": self.costs,
             "fixed_here": self.fixed_here,
             "unjudged": dict(self.unjudged.most_common()),
+            "nodes_run": dict(self.nodes_run.most_common()),
             "warnings": self.warnings,
             "failed_tests": self.failed_tests,
             "interrupted": self.interrupted,
@@ -114,6 +123,7 @@ class Report:
         self.costs += other.get("costs", ())
         self.note_fixed(*other.get("fixed_here", ()))
         self.unjudged += Counter(other.get("unjudged"))
+        self.nodes_run += Counter(other.get("nodes_run"))
         self.warn(*other.get("warnings", ()))
         self.failed_tests += other.get("failed_tests", ())
         self.interrupted |= other.get("interrupted", False)

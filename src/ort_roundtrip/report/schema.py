@@ -74,6 +74,7 @@ class StoredReport(TypedDict):
     fixed_here: NotRequired[list[str]]
     warnings: NotRequired[list[str]]
     unjudged: NotRequired[dict[str, Count]]
+    nodes_run: NotRequired[dict[str, Count]]
     failed_tests: NotRequired[list[str]]
     interrupted: NotRequired[bool]
     coverage: NotRequired[dict[str, Count]]

@@ -73,6 +73,8 @@ def _background(report: Report) -> Iterator[str]:
         if reasons:
             listed = "; ".join(f"{why} ({n})" for why, n in reasons.most_common(_MOST_NAMES))
             yield shortened(f"{label}: {listed}", _LONGEST_LINE)
+    if report.provider_share:
+        yield report.provider_share
     if report.timings:
         verdicts = Counter(row["verdict"] for row in report.timings)
         yield "timings: " + ", ".join(f"{count} {word}" for word, count in verdicts.most_common())

@@ -1,41 +1,37 @@
 """Execution providers: how to open a session on each, and what each cannot do."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.runtime import plugins
 from ort_roundtrip.values.steps import FixShapes, Reload
 
 _CPU = "CPUExecutionProvider"
+# Any other comma is part of a value, such as one in JSON.
+_BEFORE_AN_OPTION = re.compile(r"\s*,(?=\s*[\w.]+\s*=)")
+_LIBRARY = re.compile(r"\.(so[.\d]*|dll|dylib)$", re.I)
 
 _OPEN = "session = ort.InferenceSession(given, options, {arguments}enable_fallback=0)"
 # Older releases ignore enable_fallback, and a provider whose library is missing only warns.
 _REFUSE_FALLBACK = """\
 if {name!r} not in session.get_providers():
     raise RuntimeError('the session fell back from ' + {name!r} + ' to CPU')"""
-_ADD_PLUGIN = """\
-import {module}
-if not hasattr({module}, 'is_registered'):
-    ort.register_execution_provider_library({name!r}, {module}.get_library_path())
-    {module}.is_registered = True
-kind = provider_options['device_type']
-devices = [d for d in ort.get_ep_devices() if (d.ep_name, d.device.type.name) == ({name!r}, kind)]
-if not devices:
-    present = [d.device.vendor + ' ' + d.device.type.name for d in ort.get_ep_devices()]
-    raise RuntimeError(f'the plugin offers no {{kind}} device here; ORT sees {{present}}')
-options.add_provider_for_devices(devices[:1], provider_options)"""
 
 # A provider can be in a session and take none of its nodes. Only the profile says who ran them.
 START_PROFILE = (
     "options.enable_profiling = True",
     "options.profile_file_prefix = os.path.join(root, 'profile')",
 )
-# Not read as JSON, because ORT does not escape the names in it.
+# Not read as JSON, because ORT does not escape the names in it. To copy a value is no work.
 READ_PROFILE = (
-    "import re",
+    "import collections, re",
     "with open(session.end_profiling(), encoding='utf-8', errors='replace') as stream:",
-    """    result = ran_on = sorted(set(re.findall(r'"provider" *: *"(\\w+)"', stream.read())))""",
+    """    work = ''.join(row for row in stream if not re.search('"op_name" *: *"Memcpy', row))""",
+    """result = ran_on = dict(collections.Counter(re.findall('"provider" *: *"(.*?)"', work)))""",
     "os.remove(stream.name)",
 )
 
@@ -45,9 +41,18 @@ class Provider:
     name: str
     # Every session gets these provider options.
     options: Mapping[str, str] = field(default_factory=dict)
+    # Those of them that the user gave.
+    given_options: Mapping[str, str] = field(default_factory=dict)
     # The package that adds it to a runtime which lacks it, and whether this runtime needs that.
     plugin: str | None = None
     is_plugin: bool = False
+    # The path of a plugin's library, in place of that package.
+    library: str | None = None
+    # It can run on a software Vulkan driver.
+    uses_vulkan: bool = False
+    # A generated model's control runs on the CPU provider. This one's own sessions share their
+    # device, and with it any stale shader or buffer, so they cannot check each other.
+    is_held_to_cpu: bool = True
     # The ways to fix shapes that are options of this provider alone.
     own_routes: tuple[str, ...] = ()
     # The features that it does not take, spelled as in the coverage report, each with the reason.
@@ -82,8 +87,11 @@ class Provider:
         """Lines that make `session` from `given` (a path or bytes) and both kinds of options."""
         if self.is_cpu:
             return [self.opening_line(disabled)]
-        adding = [_ADD_PLUGIN.format(module=self.plugin, name=self.name)] * self.is_plugin
+        adding = [self.registering_script(), plugins.adding(self.name)] if self.is_plugin else []
         return [*adding, self.opening_line(disabled), _REFUSE_FALLBACK.format(name=self.name)]
+
+    def registering_script(self) -> str:
+        return plugins.registering(self.name, self.plugin, self.library, self.uses_vulkan)
 
     def opening_line(self, disabled: Sequence[str]) -> str:
         """The one of those that makes `session`. Run again, it makes another."""
@@ -121,11 +129,14 @@ _BEYOND_OPENVINO = {
 _IN_FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
 
 PROVIDERS = {
-    "cpu": Provider(_CPU),
+    "cpu": Provider(_CPU, is_held_to_cpu=False),
+    "webgpu": Provider("WebGpuExecutionProvider", plugin="onnxruntime_ep_webgpu", uses_vulkan=True),
     "openvino": Provider(
         "OpenVINOExecutionProvider",
         options={"device_type": "CPU", "load_config": json.dumps({"CPU": _IN_FLOAT32})},
         plugin="onnxruntime_ep_openvino",
+        # Each of its sessions compiles for itself, in the CPU's memory.
+        is_held_to_cpu=False,
         own_routes=("disable-dynamic-shapes", "reshape-input"),
         refuses=_COMPILES_NODES | _BEYOND_OPENVINO,
         known_builds=("onnxruntime-openvino 1.22.0", "onnxruntime-openvino 1.24.1"),
@@ -138,13 +149,46 @@ PROVIDERS = {
 }
 
 
-def provider_named(name: str) -> Provider:
+def provider_named(spec: str) -> Provider:
+    """For a name or a library's path, and any options, as in `webgpu,preferredLayout=NCHW`."""
+    name, *pairs = _BEFORE_AN_OPTION.split(spec.strip())
+    is_path = _LIBRARY.search(name) or Path(name).name != name
+    provider = _of_library(Path(name).expanduser()) if is_path else _by_name(name)
+    if pairs and provider.is_cpu:
+        raise InputError(f"The CPU provider has no options, and {spec!r} gives it some.")
+    given = {key.strip(): value.strip() for key, _, value in (p.partition("=") for p in pairs)}
+    return replace(provider, options={**provider.options, **given}, given_options=given)
+
+
+def _by_name(name: str) -> Provider:
     for short, provider in PROVIDERS.items():
         if name.lower() in (short, provider.name.lower()):
             return provider
     if not name.endswith("ExecutionProvider"):
         raise InputError(
-            f"There is no provider {name!r}. Use {', '.join(PROVIDERS)}, "
-            "or a full name such as CUDAExecutionProvider."
+            f"There is no provider {name!r}. Use {', '.join(PROVIDERS)}, a full name such as "
+            "CUDAExecutionProvider, or the path of a plugin's library. Add options as ,KEY=VALUE."
         )
     return Provider(name)
+
+
+def _of_library(path: Path) -> Provider:
+    """Its name is a guess, until a runtime has loaded it. Some plugins take the one given them."""
+    if not path.is_file():
+        raise InputError(f"There is no plugin library at {path}.")
+    known = (p.name for short, p in PROVIDERS.items() if p.plugin and short in path.name.lower())
+    name, library = next(known, "PluginExecutionProvider"), str(path.absolute())
+    return Provider(name, library=library, is_plugin=True, uses_vulkan=True)
+
+
+def as_loaded(guess: Provider, name: str) -> Provider:
+    """A library's provider, with all that is known of the one that has its name."""
+    known = next((each for each in PROVIDERS.values() if each.name == name), Provider(name))
+    return replace(
+        known,
+        options={**known.options, **guess.given_options},
+        given_options=guess.given_options,
+        library=guess.library,
+        is_plugin=True,
+        known_builds=(),
+    )

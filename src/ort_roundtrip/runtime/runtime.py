@@ -1,6 +1,8 @@
 """A runtime: one build of ORT with one provider, and the worker that holds it."""
 
+import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import TracebackType
 from typing import Self
 
@@ -11,7 +13,14 @@ from packaging.version import Version
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.environments import Interpreter, interpreter_for, two_distributions
-from ort_roundtrip.runtime.providers import READ_PROFILE, START_PROFILE, Provider, provider_named
+from ort_roundtrip.runtime.plugins import vulkan_remedy
+from ort_roundtrip.runtime.providers import (
+    READ_PROFILE,
+    START_PROFILE,
+    Provider,
+    as_loaded,
+    provider_named,
+)
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.worker import Worker, WorkerFault
 
@@ -20,6 +29,15 @@ _FIND_PLUGIN = """\
 import importlib.metadata, importlib.util
 result = importlib.util.find_spec(module) and importlib.metadata.version(module)
 """
+_NAME_PLUGIN = """\
+import onnxruntime as ort
+before = [device.ep_name for device in ort.get_ep_devices()]
+{registering}
+result = [device.ep_name for device in ort.get_ep_devices()]
+for name in before:
+    result.remove(name)
+"""
+_FIRST_WITH_PLUGINS = (1, 23)
 _ONE_MATMUL = """
 <ir_version: 8, opset_import: ["" : 13]>
 proof (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 3, 4}> { y = MatMul(x, w) }
@@ -47,6 +65,10 @@ class Runtime:
     def is_on_the_ledgers_platform(self) -> bool:
         """Elsewhere a listed bug may not show: it can hang on a kernel, or on a hash's order."""
         return self.system == "Linux" and self.environment["platform"].endswith("x86_64")
+
+    @property
+    def is_on_a_software_driver(self) -> bool:
+        return self.provider.uses_vulkan and self.environment.get("device", "").endswith("CPU")
 
     def __str__(self) -> str:
         return f"{self.distribution} {self.version} on {self.provider.name}"
@@ -78,19 +100,24 @@ def open_runtime(spec: str | None, provider_name: str = "cpu") -> Runtime:
         distribution = (about["distributions"] or ["onnxruntime"])[0]
         version = Version(about["version"])
         build = f"{distribution} {version}"
-        if provider.name not in about["providers"]:
+        if provider.library:
+            provider = as_loaded(provider, _name_of_plugin(worker, provider, version))
+            about["environment"]["plugin"] = Path(provider.library or "").name
+        elif provider.name not in about["providers"]:
             plugin_version = provider.plugin and worker.call(
                 _FIND_PLUGIN, _START_SECONDS, module=provider.plugin
             )
             if not plugin_version:
+                package = (provider.plugin or "").replace("_", "-")
                 raise InputError(
                     f"{build} has no {provider.name}; it has "
-                    f"{', '.join(about['providers'])}. Choose a build that has it with --ort."
+                    f"{', '.join(about['providers'])}. Choose a build that has it with --ort"
+                    + (f", such as --ort=onnxruntime,{package}." if package else ".")
                 )
             provider = replace(provider, is_plugin=True)
             about["environment"]["plugin"] = f"{provider.plugin} {plugin_version}"
-        if not provider.is_cpu:
-            _require_running(worker, provider, build)
+        if not provider.is_cpu and (device := _device_that_runs(worker, provider, build)):
+            about["environment"]["device"] = device
     except BaseException:
         worker.stop()
         raise
@@ -116,25 +143,49 @@ def smallest_model() -> NDArray[np.uint8]:
     return np.frombuffer(onnx.parser.parse_model(_ONE_MATMUL).SerializeToString(), np.uint8)
 
 
-def _require_running(worker: Worker, provider: Provider, build: str) -> None:
-    """A build may list a provider that it cannot load, or that has no device here."""
+def _name_of_plugin(worker: Worker, guess: Provider, version: Version) -> str:
+    if version.release < _FIRST_WITH_PLUGINS:
+        raise InputError(f"ORT {version} takes no plugin library. Use 1.23 or later, with --ort.")
+    script = _NAME_PLUGIN.format(registering=guess.registering_script())
+    try:
+        names: list[str] = worker.call(script, _START_SECONDS)
+    except WorkerFault as fault:
+        cause = " ".join(str(fault).split())
+        raise InputError(
+            f"ORT {version} cannot load {guess.library} as a plugin: {cause}"
+        ) from None
+    if not names:
+        raise InputError(f"{guess.library} offers no device here. Check its hardware and driver.")
+    # A plugin may add names such as NAME.AUTO to its own.
+    return min(names, key=len)
+
+
+def _device_that_runs(worker: Worker, provider: Provider, build: str) -> str:
+    """A build may list a provider that it cannot load, or that has no device here.
+
+    Only a plugin names its device.
+    """
     script = [
         "import onnxruntime as ort",
         "root, given, options = os.getcwd(), model.tobytes(), ort.SessionOptions()",
+        "devices = []",
         *provider.options_script({}),
         *START_PROFILE,
         *provider.session_script(),
         "run(session, {'x': np.ones((2, 2), 'float32')})",
         *READ_PROFILE,
+        "session = None",
+        "result = ran_on, [d.device.vendor + ' ' + d.device.type.name for d in devices[:1]]",
     ]
     model = smallest_model()
     try:
-        if provider.name in worker.call("\n".join(script), _START_SECONDS, model=model):
-            return
+        ran_on, devices = worker.call("\n".join(script), _START_SECONDS, model=model)
+        if provider.name in ran_on:
+            return "".join(devices)
         cause = "it left a plain MatMul to the CPU provider"
     except WorkerFault as fault:
         cause = f"{fault}\n{worker.log()}".strip() if worker.is_running else str(fault)
-    raise InputError(
-        f"{build} has {provider.name}, but cannot run on it here. "
-        f"Check that this machine has the provider's device and libraries.\n{cause}"
-    )
+    remedy = "Check that this machine has the provider's device and libraries."
+    if provider.uses_vulkan and re.search("adapter|vulkan|device here", cause, re.I):
+        remedy = vulkan_remedy()
+    raise InputError(f"{build} has {provider.name}, but cannot run on it here. {remedy}\n{cause}")

@@ -49,6 +49,7 @@ def _check_on_one_set(
 ) -> bool:
     case = model_case(plan.model, run.triage, run.settings.seed, plan.options, plan.skipped)
     with run.triage.verdict(case, observe=lambda record: narrate(run, record, say)) as verdict:
+        run.count_nodes(verdict.record)
         record, finding = verdict.record, verdict.outcome.finding
         if keep:
             say(keep_stages(record, run.settings.out))

@@ -69,6 +69,10 @@ class Findings:
         settings = self._settings
         folder = write_bundle(settings.out, failed, finding, repeats, releases)
         runtimes = {"--ort": settings.runtime, "--ort-baseline": settings.baseline}
+        provider = failed.runtimes.runtime.provider
+        if provider.library or provider.given_options:
+            # The bundle has only its name.
+            runtimes["--ort-provider"] = settings.provider
         row["bundle"], row["repeats"] = folder.relative_to(settings.out).as_posix(), repeats
         row["case"] = case_text(failed.case)
         row["replay_options"] = [f"{flag}={spec}" for flag, spec in runtimes.items() if spec]

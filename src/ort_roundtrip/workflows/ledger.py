@@ -57,7 +57,7 @@ def add(path: Path, bundle: Bundle, settings: Settings, say: Say) -> None:
         if is_alike and read_case(entry.pinned_case) == bundle.case:
             raise InputError(f"The ledger has this case already, as {entry.id}.")
     if not finding.passes and not finding.cures:
-        finding = _diagnosed_anew(bundle, settings.runtime or str(seen))
+        finding = _diagnosed_anew(bundle, settings.runtime or str(seen), settings)
     table = draft_entry(
         bundle.case, finding, title_of(bundle.case, finding), _releases(bundle, seen, say)
     )
@@ -74,18 +74,23 @@ def add(path: Path, bundle: Bundle, settings: Settings, say: Say) -> None:
     say("Give it a title that says what goes wrong, and narrow its facts where you can.")
 
 
+def _provider(settings: Settings, stored: str) -> str:
+    """Only a name is stored, and a plugin's library or options may have to be given again."""
+    return stored if settings.provider == Settings.provider else settings.provider
+
+
 @contextmanager
-def _run(bundle: Bundle, spec: str) -> Iterator[Record]:
+def _run(bundle: Bundle, spec: str, provider: str = "cpu") -> Iterator[Record]:
     with (
-        open_runtime(spec, bundle.runtime["provider"]) as runtime,
+        open_runtime(spec, provider) as runtime,
         run_case(bundle.case, Runtimes(runtime, runtime), bundle.source) as record,
     ):
         yield record
 
 
-def _diagnosed_anew(bundle: Bundle, spec: str) -> Finding:
+def _diagnosed_anew(bundle: Bundle, spec: str, settings: Settings) -> Finding:
     """An older bundle has no experiments, and for some faults none helps."""
-    with _run(bundle, spec) as record:
+    with _run(bundle, spec, _provider(settings, bundle.runtime["provider"])) as record:
         for failed in record.at_failures():
             if signature(finding := finding_of(failed)) == signature(bundle.finding):
                 return diagnosed(failed, finding, _EXPERIMENT_SECONDS)
@@ -130,7 +135,7 @@ def retire(path: Path, entry_id: str, settings: Settings, say: Say) -> None:
     entries = {entry.id: entry for entry in (*shipped_entries(), *own) if not entry.is_limit}
     require_among(entry_id, entries, "bug")
     entry = entries[entry_id]
-    with open_runtime(settings.runtime, entry.provider) as runtime:
+    with open_runtime(settings.runtime, _provider(settings, entry.provider)) as runtime:
         fixed = Version(runtime.version.base_version)
         if not any(map(entry.is_in_release, [fixed, *(r for r in RELEASES if r > fixed)])):
             say(f"{entry.id} is not listed for {fixed} or later, so a return would be seen.")

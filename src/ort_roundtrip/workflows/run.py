@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from ort_roundtrip.engine.doubt import INVALID
-from ort_roundtrip.engine.record import Runtimes
+from ort_roundtrip.engine.record import Record, Runtimes
 from ort_roundtrip.engine.screen import can_screen, screen
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.out_folder import require_folder
@@ -25,6 +25,10 @@ from ort_roundtrip.values.outcome import Finding, Outcome
 from ort_roundtrip.workflows.findings import Findings, Origin, origin_of
 from ort_roundtrip.workflows.investigation import Investigator, Lead
 from ort_roundtrip.workflows.reaching import Reaching, survey
+
+_SOFTWARE_DRIVER = (
+    "the device is a software driver, which may be the cause of a wrong value, a crash or a timing"
+)
 
 
 class Checked(NamedTuple):
@@ -48,6 +52,8 @@ class Run:
         self.report = Report(
             settings.seed, runtimes.runtime.to_json(), baseline, runtimes.runtime.system
         )
+        if runtimes.runtime.is_on_a_software_driver:
+            self.report.warn(_SOFTWARE_DRIVER)
         self.findings = Findings(settings, self.report, ledger)
         self.investigator = Investigator(self.triage, self.findings)
         self._reaching = Reaching(self.report.reach)
@@ -81,6 +87,7 @@ class Run:
         """Run and count a case, and leave any finding to the caller."""
         with self.triage.verdict(case) as verdict:
             outcome, record = verdict.outcome, verdict.record
+            self.count_nodes(record)
             reached = self._reaching.note(record) if origin == "generated" else set()
         return Attempt(outcome, record.passes, self.count(case, outcome, origin, reached))
 
@@ -99,6 +106,10 @@ class Run:
             outcome = Outcome(unsupported=None if seen.is_valid else INVALID)
             is_news = self.count(case, outcome, "generated", features_of_reach(seen.passes))
             yield Attempt(outcome, seen.passes, is_news)
+
+    def count_nodes(self, record: Record) -> None:
+        for done in record.steps:
+            self.report.nodes_run.update(done.answers.get("ran_on", {}))
 
     def count(
         self, case: Case, outcome: Outcome, origin: Origin, reached: Collection[str] = ()

@@ -7,6 +7,7 @@ from ort_roundtrip.engine.recorder import Recorder
 from ort_roundtrip.engine.reference import reference_outputs
 from ort_roundtrip.engine.sessions import closing_session, session_script
 from ort_roundtrip.errors import InputError, Unsupported
+from ort_roundtrip.runtime.providers import PROVIDERS
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import ModelFile, Mutant
@@ -19,7 +20,10 @@ def run_untouched(recorder: Recorder, level: str) -> None:
     record = recorder.record
     is_control = not record.steps
     options = control_options(record.case) if is_control else record.case.options
-    opening = session_script(record, record.untouched, options=options, on=recorder.runtime)
+    on = recorder.runtime
+    if is_control and record.is_held_to_cpu:
+        on = replace(on, provider=PROVIDERS["cpu"])
+    opening = session_script(record, record.untouched, options=options, on=on)
     is_studied = not record.source.is_generated and level == record.case.options.level
     with closing_session(recorder):
         try:

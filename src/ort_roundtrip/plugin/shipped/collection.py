@@ -15,6 +15,7 @@ from ort_roundtrip.plugin.session import Session
 from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.corpus import corpus
 from ort_roundtrip.search.timeable import timeable_models
+from ort_roundtrip.strategies import draw_for
 from ort_roundtrip.values.models import ModelFile
 
 # Not a default -m in the configuration, which any other -m would replace.
@@ -31,6 +32,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     """Away from the suite, name its tests from its own root, not by a chain of `../`."""
     config = session.config
     Guide.focus = activate(config).run.focus
+    draw_for(activate(config).run.runtimes.runtime.provider)
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     if reporter and not config.invocation_params.dir.is_relative_to(config.rootpath):
         reporter.startpath = config.rootpath
