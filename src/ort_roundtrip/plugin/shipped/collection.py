@@ -76,12 +76,14 @@ def _timed(session: Session) -> Mapping[str, object]:
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """A search takes the place of the gate, but for the checks of the user's own models."""
-    settings = activate(config).settings
+    settings, provider = activate(config).settings, activate(config).run.runtimes.runtime.provider
     unnamed = _OPT_IN_MARKERS - set(re.findall(r"\w+", config.option.markexpr))
 
     def is_wanted(item: pytest.Item) -> bool:
         fixtures = getattr(item, "fixturenames", ())
         if any(map(item.get_closest_marker, unnamed)):
+            return False
+        if item.get_closest_marker("on_a_device") and not provider.is_held_to_cpu:
             return False
         if "own_model" in fixtures and not settings.models:
             return False

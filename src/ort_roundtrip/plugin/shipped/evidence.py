@@ -42,6 +42,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "only_on(provider, built_into=None): skip on other providers, or other releases"
     )
+    config.addinivalue_line("markers", "on_a_device: needs a provider with memory of its own")
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -112,6 +113,25 @@ def session_log(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[[
             return record.runtimes.runtime.worker.log()
 
     return log
+
+
+@dataclass(frozen=True)
+class NodesRun:
+    on_the_device: int
+    on_the_cpu: int
+
+
+@pytest.fixture
+def nodes_run(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[[Route], NodesRun]:
+    """Assert that a route matches its baseline, and count the nodes that its last reload ran."""
+
+    def count(route: Route) -> NodesRun:
+        with _finished(pytestconfig, route) as record:
+            ran_on = record.last.answers["ran_on"]
+        ours = ran_on[record.runtimes.runtime.provider.name]
+        return NodesRun(ours, sum(ran_on.values()) - ours)
+
+    return count
 
 
 @dataclass(frozen=True)
