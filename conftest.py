@@ -12,6 +12,7 @@ pytest_plugins = [
     "ort_roundtrip.plugin",
     "ort_roundtrip.plugin.shipped.brevity",
     "ort_roundtrip.plugin.shipped.collection",
+    "ort_roundtrip.plugin.shipped.costs",
     "ort_roundtrip.plugin.shipped.elsewhere",
     "ort_roundtrip.plugin.shipped.evidence",
     "ort_roundtrip.plugin.shipped.large",

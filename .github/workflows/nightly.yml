@@ -34,8 +34,25 @@ jobs:
           name: search-${{ matrix.os }}-${{ matrix.ort }}
           path: ort-report
 
+  costs:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: pip install .
+      # The newest release, against one from before the newest that the ledger knows.
+      - run: ort-roundtrip run -k cost --ort=onnxruntime --ort-baseline=1.31.1
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: search-costs
+          path: ort-report
+
   matrix:
-    needs: search
+    needs: [search, costs]
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     timeout-minutes: 10

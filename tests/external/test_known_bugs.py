@@ -3,3 +3,7 @@
 
 def test_pinned_case(assert_as_ledger_says, pinned_case):
     assert_as_ledger_says(pinned_case)
+
+
+def test_pinned_growth(costs, pinned_cost):
+    costs.assert_as_ledger_says(pinned_cost)

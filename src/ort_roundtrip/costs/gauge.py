@@ -4,7 +4,7 @@ import inspect
 import textwrap
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -31,17 +31,17 @@ Costs = dict[str, float]
 
 _RUN_SECONDS = 0.0006
 _SAVED_DATA = "saved-by-gauge.data"
-_STORED_FEED = """
+_STORED_ARRAY = """
 import functools
 
-@functools.lru_cache(maxsize=16)
-def stored_feed(path):
-    with np.load(path) as stored:
-        return {k: v.astype(object) if v.dtype.kind == 'U' else v for k, v in stored.items()}
+@functools.lru_cache(maxsize=64)
+def stored_array(path):
+    array = np.load(path)
+    return array.astype(object) if array.dtype.kind == 'U' else array
 """
+_FEED = "feed = {**feed, **{name: stored_array(path) for name, path in stored.items()}}"
 _TAKE = """\
-feed = stored_feed(feed) if isinstance(feed, str) else feed
-action_of = (lambda session: runner(session, feed, run)) if runs else None
+action_of = (lambda session: bare_runner(session, feed, run)) if runs else None
 result = take_costs(opener, action_of, clock, seconds)"""
 
 
@@ -51,8 +51,8 @@ class Loadable:
 
     path: Path
     options: Options
-    # Arrays, or an .npz file of them, which a worker reads once for all the models that share it.
-    feed: Feed | Path
+    # Arrays, or .npy files, which a worker reads once for all the models that share them.
+    feed: Feed | dict[str, Path]
     # Lines that add to `options`.
     overrides: tuple[str, ...] = ()
 
@@ -70,6 +70,9 @@ class Gauge:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        self.stop()
+
+    def stop(self) -> None:
         self._worker.stop()
 
     def take(self, model: Loadable, metrics: Collection[str]) -> Costs:
@@ -92,10 +95,10 @@ class Gauge:
             self._start()
         lines = [*options_script(model.options), *model.overrides, *more_options]
         opener = opener_script(self.runtime, model.options, lines)
-        feed = str(model.feed) if isinstance(model.feed, Path) else model.feed
-        return self._worker.call(
-            f"{opener}\n{script}", self._timeout, given=str(model.path), feed=feed, **values
-        )
+        values["stored"] = {k: str(v) for k, v in model.feed.items() if isinstance(v, Path)}
+        values["feed"] = {k: v for k, v in model.feed.items() if not isinstance(v, Path)}
+        script = "\n".join([opener, _FEED, script])
+        return self._worker.call(script, self._timeout, given=str(model.path), **values)
 
     def log(self) -> str:
         return self._worker.log()
@@ -104,14 +107,14 @@ class Gauge:
         # The first session of a process sets up what all the later ones share.
         opener = opener_script(self.runtime, Options(), options_script(Options()))
         warming = "given = given.tobytes()\nrun(opener(), {'x': np.ones((2, 2), 'float32')})"
-        parts = [PRELUDE, inspect.getsource(meter), _STORED_FEED, opener, warming]
+        parts = [PRELUDE, inspect.getsource(meter), _STORED_ARRAY, opener, warming]
         script = "\n".join([*parts, "clock = own_clock()", "page_in_code()"])
         self._worker.call(script, self._timeout, given=smallest_model())
 
     def _saved(self, model: Loadable) -> Costs:
         with scratch_folder("saved") as folder:
             path = folder / "model.onnx"
-            self.call(model, "opener()", *SAVING, saved=str(path))
+            self.call(replace(model, feed={}), "opener()", *SAVING, saved=str(path))
             saved, size = read_model(path), sum(file.stat().st_size for file in folder.iterdir())
         spans = [span_of(held.tensor) for held in held_tensors(saved) if is_external(held.tensor)]
         # Some releases leave some weights in the source's data file.

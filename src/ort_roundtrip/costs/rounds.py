@@ -96,7 +96,7 @@ def race_one_pair(
     If `careful`, a round spends longer on the steady run.
     """
     deadline = time.monotonic() + seconds
-    core = random.SystemRandom().choice(_usable_cores())
+    core = random.SystemRandom().choice(usable_cores())
     lanes = [_Lane(*each, timeout) for each in zip(contenders, tallies, strict=True)]
     with ExitStack() as stack:
         for lane in lanes:
@@ -111,7 +111,7 @@ def race_one_pair(
                 return
 
 
-def _usable_cores() -> list[int]:
+def usable_cores() -> list[int]:
     if sys.platform == "linux":
         return list(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))

@@ -78,16 +78,20 @@ def is_larger(metric: str, baseline: float, candidate: float) -> bool:
     return candidate > baseline * ratio and candidate - baseline >= least
 
 
-def cost_row(name: str, against: str, metric: str, baseline: int, candidate: int) -> dict[str, Any]:
-    """An item of a report's `costs`."""
+def size_ratio(metric: str, baseline: float, candidate: float) -> float:
     # A model that needs next to no memory must not make the ratio endless.
     least = SIZE_MARGINS[metric][1] // 8 if metric.endswith("memory") else 1
+    return max(candidate, least) / max(baseline, least)
+
+
+def cost_row(name: str, against: str, metric: str, baseline: int, candidate: int) -> dict[str, Any]:
+    """An item of a report's `costs`."""
     return {
         "name": name,
         "against": against,
         "metric": metric,
         "value": candidate,
         "baseline_value": baseline,
-        "ratio": round(max(candidate, least) / max(baseline, least), 3),
+        "ratio": round(size_ratio(metric, baseline, candidate), 3),
         "verdict": size_verdict(metric, baseline, candidate),
     }

@@ -17,6 +17,8 @@ from ort_roundtrip.values.steps import FixShapes, Step, Substitute
 
 # The untouched model runs first: with the optimizer off, and then with the case's options.
 CONTROL, BASELINE = "control", "baseline"
+# The stage of what the cost sweep finds.
+COST = "cost"
 
 _GENERATED_TIMEOUT, _FILE_TIMEOUT = 20, 600
 
@@ -62,7 +64,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class StepRecord:
-    # CONTROL, BASELINE, "timing", or the tag of `step`.
+    # CONTROL, BASELINE, COST, "timing", or the tag of `step`.
     name: str
     read: Stage
     step: Step | None = None

@@ -111,7 +111,8 @@ def drawn(name: str, element_type: int, shape: Sequence[int], span: Range, seed:
     if "float" in dtype.name:
         shares = rng.integers(0, _STEPS + 1, shape) / _STEPS
         return np.asarray(low + (high - low) * shares).astype(dtype)
-    return np.asarray(rng.integers(int(low), int(high) + 1, shape)).astype(dtype)
+    whole = np.asarray(rng.integers(int(low), int(high) + 1, shape))
+    return (whole.astype(str) if element_type == TensorProto.STRING else whole).astype(dtype)
 
 
 def parse_pattern(name: str, text: str) -> Pattern:

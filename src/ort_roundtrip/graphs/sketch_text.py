@@ -146,7 +146,7 @@ def _ir_version(opset: int) -> int:
 
 def ranked(name: str, info: Info) -> str:
     """Only the rank is declared, which holds at any size."""
-    return _typed(name, info.type, ["?"] * len(info.shape or ()))
+    return _typed(name, info.type, ["?"] * len(info.shape or ())) if info.type else name
 
 
 def _typed(name: str, code: int, dims: Iterable[object]) -> str:

@@ -50,6 +50,7 @@ class Bundle:
     source: Source
     # The version that gave the expected outputs, if that was another.
     baseline: str | None = None
+    processor: str = ""
 
 
 def write_bundle(
@@ -57,7 +58,7 @@ def write_bundle(
 ) -> Path:
     """`record` is the one at the failure."""
     identity = f"{record.case!r} {record.runtimes.runtime} {finding.stage} {finding.symptom}"
-    if finding.symptom == "slower":
+    if finding.symptom in ("slower", "larger"):
         identity += repr(finding.facts)
     target = out / "bundles" / hashlib.sha256(identity.encode()).hexdigest()[:8]
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -104,7 +105,7 @@ def _manifest(record: Record, finding: Finding, repeats: bool) -> dict[str, Any]
 
 def _folders_needed(record: Record, finding: Finding) -> set[Path]:
     """By the script, besides the source."""
-    if finding.symptom != "slower":
+    if finding.stage != "timing" and "against=step" not in finding.facts:
         return set(filter(None, [record.stage.start]))
     timed = [record.previous, record.stage] if "against=step" in finding.facts else []
     paths = [stage.path for stage in timed if stage.path != record.untouched.path]
@@ -177,6 +178,7 @@ def read_bundle(folder: Path) -> Bundle:
         runtime = {key: manifest["runtime"][key] for key in ("distribution", "version", "provider")}
         baseline = manifest.get("baseline", runtime)["version"]
         other = None if baseline == runtime["version"] else baseline
-        return Bundle(case, finding, runtime, replace(source, edits=case.edits), other)
+        processor = str(manifest.get("environment", {}).get("processor", ""))
+        return Bundle(case, finding, runtime, replace(source, edits=case.edits), other, processor)
     except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"The bundle {folder} is incomplete or damaged: {error!r}") from None

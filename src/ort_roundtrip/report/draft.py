@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx
 
-from ort_roundtrip.engine.record import Record
+from ort_roundtrip.engine.record import COST, Record
 from ort_roundtrip.report.wording import case_text, cause_lines, fenced, where
 from ort_roundtrip.storage.tensors import clear_data
 from ort_roundtrip.storage.walk import held_tensors
@@ -22,6 +22,7 @@ _SYMPTOMS = {
     "wrong-shape": "a wrong shape",
     "bad-layout": "a damaged file",
     "slower": "a slowdown",
+    "larger": "a growth",
 }
 
 
@@ -32,6 +33,8 @@ def title_of(case: Case, finding: Finding) -> str:
     operators = ", ".join(names) if 0 < len(names) <= _MOST_OPERATORS else "A valid model"
     steps = ", ".join(step.tag for step in case.steps[: finding.steps_begun]) or "load"
     culprit = f"from {', '.join(finding.passes)}" if finding.passes else f"on {steps}"
+    if finding.stage == COST:
+        culprit = f"in {finding.facts[1].removeprefix('metric=')}"
     return f"{operators}: {_SYMPTOMS.get(finding.symptom, finding.symptom)} {culprit}"
 
 

@@ -18,6 +18,7 @@ from ort_roundtrip.text import plain
 
 # The plot's axis is logarithmic, from the inverse of this ratio to this ratio.
 _WIDEST_RATIO = 2
+_RATIOS_OF_COSTS = (0.1, 300)
 
 
 def page_of(matrix: Matrix, out: Path) -> str:
@@ -38,6 +39,8 @@ def page_of(matrix: Matrix, out: Path) -> str:
         script=_script_of,
         by_comparison=_by_comparison,
         along_axis=_along_axis,
+        along_wide_axis=_along_wide_axis,
+        amount=wording.amount_text,
     )
     coverage = Coverage()
     for run in matrix.runs:
@@ -83,6 +86,11 @@ def _by_comparison(timings: list[Row]) -> list[list[Row]]:
 def _along_axis(ratio: float) -> str:
     offset = math.log(min(max(1 / _WIDEST_RATIO, ratio), _WIDEST_RATIO), _WIDEST_RATIO)
     return f"{50 + 47 * offset:.1f}%"
+
+
+def _along_wide_axis(ratio: float) -> str:
+    low, high = _RATIOS_OF_COSTS
+    return f"{3 + 94 * math.log(min(max(low, ratio), high) / low, high / low):.1f}%"
 
 
 def _reaches(matrix: Matrix) -> dict[str, dict[str, list[str]]]:

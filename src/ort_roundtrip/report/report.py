@@ -33,6 +33,8 @@ class Report:
     findings: list[Row] = field(default_factory=list)
     timings: list[Row] = field(default_factory=list)
     costs: list[Row] = field(default_factory=list)
+    # What the cost sweep between two runtimes covered, if there was one.
+    sweep: Row | None = None
     # Bugs that the ledger or the baseline has, and whose case passes on this runtime.
     fixed_here: list[str] = field(default_factory=list)
     # How many cases went without each check.
@@ -50,6 +52,17 @@ class Report:
     def new_findings(self) -> list[Row]:
         """With the known bugs that fail the run, as regressions or a user's wrong answers."""
         return [row for row in self.findings if row.get("fails", row["known"] is None)]
+
+    @property
+    def raced(self) -> list[Row]:
+        """The timings that are not the sweep's."""
+        return [row for row in self.timings if not row.get("sweep")]
+
+    @property
+    def cost_ratios(self) -> list[Row]:
+        """The costs and the sweep's timings, the worst first."""
+        rows = [*self.costs, *(row for row in self.timings if row.get("sweep"))]
+        return sorted(rows, key=lambda row: -row["ratio"])
 
     @property
     def tested_nothing(self) -> bool:
@@ -100,6 +113,7 @@ class Report:
             "findings": sorted(self.findings, key=lambda row: row["known"] or ""),
             "timings": self.timings,
             "costs": self.costs,
+            "sweep": self.sweep,
             "fixed_here": self.fixed_here,
             "unjudged": dict(self.unjudged.most_common()),
             "nodes_run": dict(self.nodes_run.most_common()),
@@ -121,6 +135,7 @@ class Report:
             self.add_finding({"known": None, "bundle": None, "cause": cause, "count": 1} | row)
         self.timings += other.get("timings", ())
         self.costs += other.get("costs", ())
+        self.sweep = other.get("sweep") or self.sweep
         self.note_fixed(*other.get("fixed_here", ()))
         self.unjudged += Counter(other.get("unjudged"))
         self.nodes_run += Counter(other.get("nodes_run"))

@@ -60,6 +60,13 @@ class StoredCost(TypedDict):
     ratio: float
 
 
+class StoredSweep(TypedDict):
+    processor: str
+    workloads: Count
+    kernels: list[str]
+    unmeasured_kernels: list[str]
+
+
 class StoredReport(TypedDict):
     seed: int
     runtime: StoredRuntime
@@ -71,6 +78,7 @@ class StoredReport(TypedDict):
     unsupported: NotRequired[dict[str, Count]]
     timings: NotRequired[list[StoredTiming]]
     costs: NotRequired[list[StoredCost]]
+    sweep: NotRequired[StoredSweep | None]
     fixed_here: NotRequired[list[str]]
     warnings: NotRequired[list[str]]
     unjudged: NotRequired[dict[str, Count]]

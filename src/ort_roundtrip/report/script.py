@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ort_roundtrip.engine import compare
 from ort_roundtrip.engine.checks import expected_of
-from ort_roundtrip.engine.record import Record, StepRecord
+from ort_roundtrip.engine.record import COST, Record, StepRecord
 from ort_roundtrip.engine.recorder import PRELUDE
 from ort_roundtrip.engine.sessions import CLOSE
-from ort_roundtrip.report import script_checks
+from ort_roundtrip.report import script_checks, script_costs
 from ort_roundtrip.runtime import remote
 from ort_roundtrip.runtime.worker import environment_of
 from ort_roundtrip.scratch import scratch_folder
@@ -78,7 +78,10 @@ def standalone_script(failed: Record, finding: Finding, source: str, has_raw_out
         *(_while_open(failed.last) if check else failed.last.lines),
         check,
     ]
-    if finding.symptom == "slower":
+    if finding.stage == COST:
+        functions = [inspect.getsource(f) for f in (script_costs.cost_of, script_costs.check_cost)]
+        steps = [*(() if "against=step" in finding.facts else failed.stage.script), check]
+    elif finding.symptom == "slower":
         functions.append(inspect.getsource(script_checks.check_speed))
         steps = [check]
     if finding.symptom == "hang":
@@ -120,10 +123,11 @@ def script_shows(bundle: Path, failed: Record) -> bool | None:
     runtime = failed.runtimes.runtime
     if failed.failure.symptom == "slower" and "untouched()" in failed.failure.check:
         return None
+    others = [failed.runtimes.baseline.interpreter.path] * (failed.last.name == COST)
     with scratch_folder("script") as scratch:
         try:
             done = subprocess.run(
-                [runtime.interpreter.path, bundle / "reproduce.py"],
+                [runtime.interpreter.path, bundle / "reproduce.py", *others],
                 capture_output=True,
                 cwd=scratch,
                 env=environment_of(runtime.interpreter, str(scratch)),

@@ -78,6 +78,7 @@ def _background(report: Report) -> Iterator[str]:
     if report.timings:
         verdicts = Counter(row["verdict"] for row in report.timings)
         yield "timings: " + ", ".join(f"{count} {word}" for word, count in verdicts.most_common())
+    yield from _costs(report)
     if report.coverage.partners:
         totals = report.coverage.totals()
         reach = report.reach
@@ -85,6 +86,21 @@ def _background(report: Report) -> Iterator[str]:
         covered = f"covered {totals['pairs']} pairs of {totals['features']} features"
         yield covered + (reached if reach.kernels else "")
     yield from (f"warning: {warning}" for warning in report.warnings)
+
+
+def _costs(report: Report) -> Iterator[str]:
+    for row in report.timings:
+        if row["verdict"] == "inconclusive":
+            figures = f"x{row['ratio']:.2f} ({row['low']:.2f} to {row['high']:.2f})"
+            yield shortened(
+                f"inconclusive: {row['metric']} {figures}: {row['name']}", _LONGEST_LINE
+            )
+    if sweep := report.sweep:
+        measured, missed = sweep["kernels"], sweep["unmeasured_kernels"]
+        kernels = f"{len(measured)} of {counted(len(measured) + len(missed), 'kernel')}"
+        yield f"cost sweep: {counted(sweep['workloads'], 'workload')}, {kernels}"
+        if missed:
+            yield f"no model for: {', '.join(name.rpartition('.')[2] for name in missed)}"
 
 
 def _some(names: list[str]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ort_roundtrip.engine.record import CONTROL, Record
+from ort_roundtrip.engine.record import CONTROL, COST, Record
 from ort_roundtrip.text import plain
 from ort_roundtrip.triage.causes import gist
 from ort_roundtrip.triage.experiments import worded
@@ -17,6 +17,7 @@ from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.outcome import Finding
 
+_LONGEST_GRAPH = 10_000
 _CPP_FUNCTION = re.compile(
     r"/onnxruntime_src/\S*/(\S+:\d+) [^(]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^]]*\])?"
 )
@@ -82,6 +83,19 @@ def cost_text(row: Mapping[str, Any]) -> str:
     )
 
 
+def growth_text(row: Mapping[str, Any]) -> str:
+    """For a timing or a cost of the sweep. What is at fault can be long, so it comes last."""
+    metric, keys, interval = row["metric"], ("value", "baseline_value"), ""
+    if "seconds" in row:
+        keys, interval = (
+            ("seconds", "baseline_seconds"),
+            f" ({row['low']:.2f} to {row['high']:.2f})",
+        )
+    new, old = (amount_text(metric, row[key]) for key in keys)
+    basis = "before the step" if row["against"] == "step" else "on the baseline"
+    return f"{metric} x{row['ratio']:.2f}{interval}, {new} against {old} {basis}: {row['name']}"
+
+
 def amount_text(metric: str, value: float) -> str:
     if metric == "nodes":
         return counted(int(value), "node")
@@ -91,6 +105,8 @@ def amount_text(metric: str, value: float) -> str:
 def where(case: Case, finding: Finding) -> str:
     if finding.stage == "timing":
         return "the timing"
+    if finding.stage == COST:
+        return "the cost sweep"
     if finding.steps_begun:
         return f"step {finding.steps_begun} of {len(case.steps)} ({finding.stage})"
     optimizer = " with the optimizer off" if finding.stage == "control" else ""
@@ -112,6 +128,9 @@ def case_text(case: Case) -> str:
 
 def _mutant_text(mutant: Mutant) -> str:
     graph = mutant.text.replace("\\", "\\\\").replace("'''", "\\'" * 3)
+    if len(graph) > _LONGEST_GRAPH:
+        lines = [shortened(line, 200) for line in graph.splitlines()]
+        graph = "\n".join([*lines[:10], "# Cut short. The bundle's case.json has all of it."])
     others = (f"{k}={v!r}," for k, v in mutant.non_default().items() if k != "text")
     return "\n".join(["'''", graph, "''',", *others])
 

@@ -1,6 +1,6 @@
 """What a runtime says it has: contrib operators, and kernels."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ort_roundtrip.runtime.runtime import Runtime
 
@@ -41,3 +41,59 @@ def kernel_name(domain: str, operator: str) -> str:
     """The blocked and the channels-last layouts have kernels of their own under ONNX's names."""
     layout = domain.rpartition(".")[2]
     return f"{layout}.{operator}" if layout in ("nchwc", "nhwc") else operator
+
+
+class Signature(NamedTuple):
+    """One version of an operator, as a runtime's schema has it."""
+
+    since: int
+    # The type variable or the type of each input. The last one may stand for many.
+    inputs: list[str]
+    fewest_inputs: int
+    most_inputs: int
+    fewest_outputs: int
+    # Whether each is required.
+    attributes: dict[str, bool]
+    types: dict[str, list[str]]
+
+
+class Kernel(NamedTuple):
+    first: int
+    last: int
+    types: dict[str, list[str]]
+
+
+class Catalog(NamedTuple):
+    """By the operator's name, after its domain unless that is ONNX's own."""
+
+    signatures: dict[str, list[Signature]]
+    kernels: dict[str, list[Kernel]]
+
+
+_CATALOG = """\
+schemas = [
+    (
+        s.domain, s.name, s.since_version, [each.typeStr for each in s.inputs],
+        s.min_input, s.max_input, s.min_output,
+        {name: each.required for name, each in s.attributes.items()},
+        {each.type_param_str: each.allowed_type_strs for each in s.type_constraints},
+    )
+    for s in state.get_all_operator_schema() if not s.deprecated
+]
+kernels = [
+    (k.domain, k.op_name, *k.version_range, k.type_constraints)
+    for k in state.get_all_opkernel_def() if k.provider == 'CPUExecutionProvider'
+]
+result = schemas, kernels
+"""
+
+
+def catalog_of(runtime: Runtime) -> Catalog:
+    """Every schema, and every kernel of the CPU provider."""
+    schemas, kernels = runtime.worker.call(_STATE + _CATALOG, _SECONDS)
+    catalog = Catalog({}, {})
+    for domain, name, *about in sorted(schemas, key=lambda each: each[:3]):
+        catalog.signatures.setdefault(f"{domain}.{name}".lstrip("."), []).append(Signature(*about))
+    for domain, name, *about in kernels:
+        catalog.kernels.setdefault(f"{domain}.{name}".lstrip("."), []).append(Kernel(*about))
+    return catalog

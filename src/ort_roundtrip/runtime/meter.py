@@ -84,6 +84,18 @@ def runner(session: Any, feed: Any, run: Callable[[Any, Any], Any]) -> Callable[
     return lambda: run(session, feed)
 
 
+def bare_runner(session: Any, feed: Any, run: Callable[[Any, Any], Any]) -> Callable[[], Any]:
+    """As `runner`, but an output of a type that numpy lacks is left unread."""
+    import onnxruntime as ort
+
+    types = " ".join(output.type for output in session.get_outputs())
+    is_plain = all(getattr(each, "dtype", "O") != "O" for each in feed.values())
+    if is_plain and re.search(r"bfloat|float[468]|int[24]\b", types):
+        values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in feed.items()}
+        return lambda: session.run_with_ort_values(None, values)
+    return runner(session, feed, run)
+
+
 def cpu_meter() -> Callable[[], float]:
     """It gives the share of all cores that this process has used since now."""
     used, started, cores = time.process_time(), time.perf_counter(), os.cpu_count() or 1

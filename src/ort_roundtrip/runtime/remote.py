@@ -151,6 +151,16 @@ def _is_as_an_index_gave_it(distribution: Any) -> bool:
     )
 
 
+def _processor() -> str:
+    """A virtual machine gives one name to several generations, so the numbers go with it."""
+    try:
+        with open("/proc/cpuinfo", errors="replace") as lines:  # noqa: PTH123
+            about = {k.strip(): v.strip() for k, _, v in (line.partition(":") for line in lines)}
+        return f"{about['model name']} (family {about['cpu family']}, model {about['model']})"
+    except (OSError, KeyError):
+        return ""
+
+
 def _describe_runtime() -> dict[str, Any]:
     import importlib.metadata
     import platform
@@ -174,6 +184,7 @@ def _describe_runtime() -> dict[str, Any]:
             "python": platform.python_version(),
             "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
             "numpy": np.__version__,
+            "processor": _processor() or platform.processor(),
         },
     }
 

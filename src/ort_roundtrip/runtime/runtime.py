@@ -62,6 +62,10 @@ class Runtime:
         return self.environment["platform"].partition(" ")[0]
 
     @property
+    def processor(self) -> str:
+        return self.environment["processor"]
+
+    @property
     def is_on_the_ledgers_platform(self) -> bool:
         """Elsewhere a listed bug may not show: it can hang on a kernel, or on a hash's order."""
         return self.system == "Linux" and self.environment["platform"].endswith("x86_64")

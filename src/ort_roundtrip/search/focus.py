@@ -44,7 +44,8 @@ class Focus:
     features: Mapping[str, float] = field(default_factory=dict)
 
 
-def focus_of(given: Iterable[str], survey: Survey) -> Focus:
+def focus_of(given: Iterable[str], survey: Survey, swept: Collection[str] = ()) -> Focus:
+    """`swept` are the operators that the run's cost sweep has, which no pattern need reach."""
     words = tuple(dict.fromkeys(word.lower() for word in given))
     if not words:
         return Focus((), tuple(patterns()), _USUAL_SHARE) if MUTANTS_BY_DEFAULT else Focus()
@@ -56,7 +57,7 @@ def focus_of(given: Iterable[str], survey: Survey) -> Focus:
         # Perhaps an operator that only the optimizer makes.
         for name, reached in survey().items():
             of_patterns[name].update(reached)
-    known = set(_AREAS).union(of_routes, *of_patterns.values(), *of_blocks.values())
+    known = set(_AREAS).union(of_routes, *of_patterns.values(), *of_blocks.values(), swept)
     for word in (word for word in given if word.lower() not in _lowered(known)):
         raise InputError(_no_such(word, known))
 

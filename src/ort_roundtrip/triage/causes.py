@@ -4,6 +4,7 @@ import re
 
 import onnx
 
+from ort_roundtrip.engine.record import COST
 from ort_roundtrip.graphs.mutations.shapes import SQUARED
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Mutant
@@ -48,6 +49,9 @@ def signature(finding: Finding) -> tuple[str, str]:
     """
     if finding.symptom in ("hang", "wrong-value"):
         return finding.symptom, ""
+    if finding.stage == COST:
+        # What it is against, and its metric.
+        return finding.symptom, " ".join(finding.facts[:2])
     if finding.symptom == "slower":
         return finding.symptom, " ".join(finding.facts)
     pattern = re.sub(r"#[#\s,]*", "#", "#".join(steady_words(finding)))[:400]

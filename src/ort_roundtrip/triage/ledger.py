@@ -19,6 +19,7 @@ from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.triage.experiments import require_experiment
 from ort_roundtrip.triage.facts import OUTLINE_FACTS, holds
+from ort_roundtrip.triage.known_costs import CostTable, KnownCost, known_cost
 from ort_roundtrip.triage.triggers import is_triggered, listed, require_trigger
 from ort_roundtrip.triage.vocabulary import require_among, require_fact
 from ort_roundtrip.values.case import Case
@@ -132,15 +133,21 @@ def _is_of_outline(fact: str) -> bool:
 @dataclass(frozen=True)
 class Ledger:
     entries: tuple[Entry, ...] = ()
+    costs: tuple[KnownCost, ...] = ()
 
     def on(self, system: str) -> "Ledger":
-        return Ledger(tuple(entry for entry in self.entries if entry.system in (None, system)))
+        entries = tuple(entry for entry in self.entries if entry.system in (None, system))
+        return replace(self, entries=entries)
 
     def in_every_release(self) -> "Ledger":
         return Ledger(tuple(replace(entry, releases=(SpecifierSet(),)) for entry in self.entries))
 
     def get(self, entry_id: str | None) -> Entry | None:
         return next((entry for entry in self.entries if entry.id == entry_id), None)
+
+    def title_of(self, entry_id: str | None) -> str | None:
+        titled: list[Entry | CostTable] = [*self.entries, *(cost.table for cost in self.costs)]
+        return next((each.title for each in titled if each.id == entry_id), None)
 
 
 def read_pinned(path: Path) -> Case:
@@ -162,37 +169,53 @@ def shipped_entries() -> list[Entry]:
 
 def open_ledger(choice: str | None) -> Ledger:
     """For `--ort-ledger`: the shipped ledger, with a file's entries added, or `off`."""
-    entries = shipped_entries()
     if choice == "off":
         # Limits stay, or what ORT documents would be reported as a fault.
-        return Ledger(tuple(entry for entry in entries if entry.is_limit))
-    extra = read_ledger(Path(choice)) if choice else []
-    return Ledger(tuple({entry.id: entry for entry in entries + extra}.values()))
+        return Ledger(tuple(entry for entry in shipped_entries() if entry.is_limit))
+    paths = [*shipped_ledgers(), *([Path(choice)] if choice else [])]
+    found = {entry.id: entry for path in paths for entry in _read(path)}.values()
+    return Ledger(
+        tuple(each for each in found if isinstance(each, Entry)),
+        tuple(each for each in found if isinstance(each, KnownCost)),
+    )
 
 
 def read_ledger(path: Path) -> list[Entry]:
+    """Its bugs and limits."""
+    return [each for each in _read(path) if isinstance(each, Entry)]
+
+
+def _read(path: Path) -> list[Entry | KnownCost]:
     try:
         document = checked_format(tomllib.loads(read_text(path)), path, LEDGER_FORMAT)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    entries: dict[str, Entry] = {}
+    entries: dict[str, Entry | KnownCost] = {}
     for entry in _entries(document, path):
         if entries.setdefault(entry.id, entry) is not entry:
             raise InputError(f"{path} has two entries with the id {entry.id!r}.")
     return list(entries.values())
 
 
-def _entries(document: dict[str, Any], path: Path) -> Iterator[Entry]:
+def _entries(document: dict[str, Any], path: Path) -> Iterator[Entry | KnownCost]:
     for kind, tables in document.items():
         if kind == "format":
             continue
-        if kind not in ("bug", "limit") or not isinstance(tables, list):
-            raise InputError(f"{path}: {kind!r} is unknown. Entries are [[bug]] or [[limit]].")
+        if kind not in ("bug", "limit", "cost") or not isinstance(tables, list):
+            raise InputError(
+                f"{path}: {kind!r} is unknown. Entries are [[bug]] or [[limit]], or [[cost]]."
+            )
         for number, data in enumerate(tables, 1):
             name = data.get("id", number) if isinstance(data, dict) else number
-            table = decoded(data, _Table, place := f"{path}, {kind} {name!r}")
+            place = f"{path}, {kind} {name!r}"
+            table = (
+                decoded(data, CostTable, place) if kind == "cost" else decoded(data, _Table, place)
+            )
             try:
-                yield _entry(table, kind == "limit", path)
+                if isinstance(table, CostTable):
+                    yield known_cost(table, path)
+                else:
+                    yield _entry(table, kind == "limit", path)
             except InvalidSpecifier as error:
                 raise InputError(f'{place}: {error}. Write releases as ">=1.21,<1.24".') from None
             except re.error as error:

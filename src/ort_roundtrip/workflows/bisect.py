@@ -31,7 +31,7 @@ from ort_roundtrip.workflows.model_costs import RUNTIME_FACTOR
 from ort_roundtrip.workflows.plan import STEP_SECONDS
 from ort_roundtrip.workflows.replay import replayed
 from ort_roundtrip.workflows.run import Run, open_run
-from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row, what_was_timed
+from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row
 
 _EXPERIMENT_SECONDS = 60
 
@@ -46,7 +46,7 @@ class Bisection:
 
     def of_bundle(self, bundle: Bundle) -> Change:
         self._settings = replace(self._settings, seed=bundle.case.seed)
-        if bundle.finding.symptom == "slower" and what_was_timed(bundle.finding)[0] == "runtime":
+        if "against=runtime" in bundle.finding.facts:
             self._compare_with_good()
         return self._follow(bundle.case, bundle.source, bundle.finding)
 
@@ -134,7 +134,7 @@ class Bisection:
                     return Reading(None, str(error).partition("\n")[0])
 
         change = bisect(announced(probe, self._say), self._good, self._bad)
-        if sought.symptom == "slower":
+        if sought.symptom in ("slower", "larger"):
             return self._published(change)
         self._explain(change, case, source)
         return change

@@ -35,7 +35,7 @@ class Findings:
 
     def count(self, finding: Finding, origin: str, cause: str) -> Row:
         """Return the row of that cause, which may be an earlier one."""
-        entry = self._ledger.get(finding.known)
+        entry, title = self._ledger.get(finding.known), self._ledger.title_of(finding.known)
         return self._report.add_finding(
             {
                 "stage": finding.stage,
@@ -53,7 +53,7 @@ class Findings:
                 "cause": finding.known or cause,
                 "count": 1,
             }
-            | ({"title": entry.title} if entry else {})
+            | ({"title": title} if title else {})
         )
 
     def bundle(

@@ -10,7 +10,7 @@ from typing import Any
 import tomlkit
 from packaging.version import Version
 
-from ort_roundtrip.engine.record import Record, Runtimes
+from ort_roundtrip.engine.record import COST, Record, Runtimes
 from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import Bundle
@@ -23,10 +23,12 @@ from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.triage.causes import signature
 from ort_roundtrip.triage.diagnose import diagnosed
 from ort_roundtrip.triage.drafting import draft_entry, releases_around
+from ort_roundtrip.triage.known_costs import KnownCost
 from ort_roundtrip.triage.ledger import (
     LEDGER_FORMAT,
     Entry,
     Ledger,
+    open_ledger,
     read_ledger,
     read_pinned,
     shipped_entries,
@@ -38,6 +40,7 @@ from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.files import read_case, read_text, write_case, write_text
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.workflows.cost_ledger import draft_cost, require_cost_gone
 
 Say = Callable[[str], None]
 
@@ -48,10 +51,16 @@ _UNSTEADY_TRIES = 20
 def add(path: Path, bundle: Bundle, settings: Settings, say: Say) -> None:
     entries = [*shipped_entries(), *(read_ledger(path) if path.exists() else ())]
     finding, seen = bundle.finding, Version(Version(bundle.runtime["version"]).base_version)
-    if finding.symptom == "slower":
-        raise InputError("The ledger cannot hold a slowdown. Raise --ort-margin to allow it.")
     if finding.known:
         raise InputError(f"The ledger has this bug already, as {finding.known}.")
+    if finding.stage == COST:
+        _add_cost(path, bundle, seen, say)
+        return
+    if finding.symptom == "slower":
+        raise InputError(
+            "The ledger cannot hold a slowdown that the cost sweep did not find. "
+            "Raise --ort-margin to allow it."
+        )
     for entry in (entry for entry in entries if entry.pinned_case.is_file()):
         is_alike = entry.is_in_release(seen) and entry.looks_like(finding)
         if is_alike and read_case(entry.pinned_case) == bundle.case:
@@ -63,13 +72,41 @@ def add(path: Path, bundle: Bundle, settings: Settings, say: Say) -> None:
     )
     if not provider_named(bundle.runtime["provider"]).is_cpu:
         table["provider"] = bundle.runtime["provider"]
-    taken = {entry.id for entry in entries} | {p.stem for p in (path.parent / "cases").glob("*")}
+    _append(path, "bug", table, path.parent / "cases", bundle, say)
+
+
+def _add_cost(path: Path, bundle: Bundle, seen: Version, say: Say) -> None:
+    for cost in _whole_ledger(path).costs:
+        is_alike = (
+            cost.is_in_release(seen) and f"metric={next(iter(cost.growth))}" in bundle.finding.facts
+        )
+        if is_alike and cost.pinned_case.is_file() and read_case(cost.pinned_case) == bundle.case:
+            raise InputError(
+                f"The ledger has this case already, as {cost.id}. If it has got worse, raise "
+                "that entry's growth."
+            )
+    table = draft_cost(bundle, seen, say)
+    growth = tomlkit.inline_table()
+    growth.update(table["growth"])
+    _append(path, "cost", table | {"growth": growth}, path.parent / "cases" / "costs", bundle, say)
+
+
+def _whole_ledger(path: Path) -> Ledger:
+    return open_ledger(str(path) if path.exists() else None)
+
+
+def _append(
+    path: Path, kind: str, table: dict[str, Any], cases: Path, bundle: Bundle, say: Say
+) -> None:
+    ledger = _whole_ledger(path)
+    taken = {*(e.id for e in ledger.entries), *(cost.id for cost in ledger.costs)}
+    taken.update(file.stem for file in cases.glob("*"))
     names = (table["id"], *(f"{table['id']}-{number}" for number in range(2, len(taken) + 3)))
     table["id"] = next(name for name in names if name not in taken)
-    pinned = path.parent / "cases" / f"{table['id']}.json"
+    pinned = cases / f"{table['id']}.json"
     write_case(pinned, _pinned(bundle, pinned.with_suffix("")))
-    _edit(path, lambda document: document.setdefault("bug", tomlkit.aot()).append(table))
-    say(f"\n[[bug]]\n{tomlkit.dumps(table)}")
+    _edit(path, lambda document: document.setdefault(kind, tomlkit.aot()).append(table))
+    say(f"\n[[{kind}]]\n{tomlkit.dumps(table)}")
     say(f"Added to {path}, with the pinned case {pinned}.")
     say("Give it a title that says what goes wrong, and narrow its facts where you can.")
 
@@ -131,23 +168,30 @@ def _pinned(bundle: Bundle, folder: Path) -> Case:
 
 def retire(path: Path, entry_id: str, settings: Settings, say: Say) -> None:
     """The bug is no longer known from the version of the runtime under test on."""
-    own = read_ledger(path) if path.exists() else []
-    entries = {entry.id: entry for entry in (*shipped_entries(), *own) if not entry.is_limit}
+    ledger = _whole_ledger(path)
+    entries: dict[str, Entry | KnownCost] = {e.id: e for e in ledger.entries if not e.is_limit}
+    entries |= {cost.id: cost for cost in ledger.costs}
     require_among(entry_id, entries, "bug")
     entry = entries[entry_id]
-    with open_runtime(settings.runtime, _provider(settings, entry.provider)) as runtime:
+    kind, provider = ("bug", entry.provider) if isinstance(entry, Entry) else ("cost", "cpu")
+    with open_runtime(settings.runtime, _provider(settings, provider)) as runtime:
         fixed = Version(runtime.version.base_version)
         if not any(map(entry.is_in_release, [fixed, *(r for r in RELEASES if r > fixed)])):
             say(f"{entry.id} is not listed for {fixed} or later, so a return would be seen.")
             return
-        _require_fixed(entry, Runtimes(runtime, runtime, settings.timeout), say)
+        if isinstance(entry, Entry):
+            _require_fixed(entry, Runtimes(runtime, runtime, settings.timeout), say)
+        else:
+            require_cost_gone(entry, settings.runtime, say)
     spans = [_up_to(str(span), fixed) for span in entry.releases]
 
     def close(document: tomlkit.TOMLDocument) -> None:
-        bugs = document.setdefault("bug", tomlkit.aot())
-        if entry not in own:
-            bugs.append(_table_of(entry))
-            _copy_pinned(entry, path.parent / "cases")
+        bugs = document.setdefault(kind, tomlkit.aot())
+        if entry.file != path:
+            bugs.append(_table_of(entry, kind))
+            _copy_pinned(
+                entry, path.parent / entry.pinned_case.parent.relative_to(entry.file.parent)
+            )
         table = next(table for table in bugs if table["id"] == entry.id)
         table["releases"] = spans if len(spans) > 1 else spans[0]
 
@@ -174,13 +218,13 @@ def _require_fixed(entry: Entry, runtimes: Runtimes, say: Say) -> None:
                 )
 
 
-def _table_of(entry: Entry) -> Any:
+def _table_of(entry: Entry | KnownCost, kind: str) -> Any:
     """A user's entry takes the place of the shipped one of that id."""
-    tables = tomlkit.parse(read_text(entry.file)).unwrap()["bug"]
+    tables = tomlkit.parse(read_text(entry.file)).unwrap()[kind]
     return next(table for table in tables if table["id"] == entry.id)
 
 
-def _copy_pinned(entry: Entry, folder: Path) -> None:
+def _copy_pinned(entry: Entry | KnownCost, folder: Path) -> None:
     if entry.pinned_case.is_file():
         write_case(folder / entry.pinned_case.name, read_pinned(entry.pinned_case))
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ort_roundtrip.costs.timed import race_record
+from ort_roundtrip.engine.record import COST
 from ort_roundtrip.engine.source import Source
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import Bundle
@@ -12,6 +13,7 @@ from ort_roundtrip.report.wording import timing_text
 from ort_roundtrip.triage.verdict import Verdict
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Finding, Outcome
+from ort_roundtrip.workflows.cost_findings import retried
 from ort_roundtrip.workflows.findings import origin_of
 from ort_roundtrip.workflows.run import Run
 from ort_roundtrip.workflows.timings import slowdown, terms_for, timing_row, what_was_timed
@@ -30,6 +32,11 @@ def replay(run: Run, bundle: Bundle) -> Outcome:
 @contextmanager
 def replayed(run: Run, case: Case, source: Source | None, sought: Finding) -> Iterator[Verdict]:
     """If what is sought is a slowdown, a case that passes is timed."""
+    if sought.stage == COST:
+        with retried(run, case, source, sought) as verdict:
+            run.count(case, verdict.outcome, "pinned")
+            yield verdict
+        return
     with run.triage.verdict(case, source) as verdict:
         if sought.symptom == "slower" and verdict.outcome.status == "passed":
             verdict = _timed(run, verdict, sought)

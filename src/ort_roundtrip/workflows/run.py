@@ -13,6 +13,7 @@ from ort_roundtrip.out_folder import require_folder
 from ort_roundtrip.report.publish import publish_run
 from ort_roundtrip.report.report import Report
 from ort_roundtrip.report.wording import headline
+from ort_roundtrip.runtime.catalog import kernels_of
 from ort_roundtrip.runtime.releases import missing_features
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.search.focus import focus_of
@@ -57,7 +58,8 @@ class Run:
         self.findings = Findings(settings, self.report, ledger)
         self.investigator = Investigator(self.triage, self.findings)
         self._reaching = Reaching(self.report.reach)
-        self.focus = focus_of(settings.focus, lambda: survey(runtimes))
+        swept = kernels_of(runtimes.runtime) if settings.focus and runtimes.are_two else ()
+        self.focus = focus_of(settings.focus, lambda: survey(runtimes), swept)
 
     @property
     def lacking(self) -> set[str]:

@@ -17,6 +17,7 @@ from ort_roundtrip.search.corpus import corpus
 from ort_roundtrip.search.timeable import timeable_models
 from ort_roundtrip.strategies import draw_for
 from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.workflows.cost_ledger import pinned_costs
 
 # Not a default -m in the configuration, which any other -m would replace.
 _OPT_IN_MARKERS = {"large", "planted"}
@@ -61,6 +62,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         paths = sorted((suite_root() / "fixtures" / "cases").glob("*.json"))
         paths += [entry.pinned_case for entry in session.run.ledger.entries]
         offer("pinned_case", [*{path.stem: path for path in paths if path.is_file()}.items()])
+    if "pinned_cost" in wanted:
+        offer("pinned_cost", [(cost.id, cost) for cost in pinned_costs(session.run)])
     if "search" in wanted:
         streams = range(getattr(metafunc.config, "workerinput", {}).get("workercount", 1))
         metafunc.parametrize("search", streams, indirect=True)
@@ -86,6 +89,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         if item.get_closest_marker("on_a_device") and not provider.is_held_to_cpu:
             return False
         if "own_model" in fixtures and not settings.models:
+            return False
+        if "pinned_cost" in fixtures and not pinned_costs(activate(config).run):
             return False
         if item.get_closest_marker("needs_baseline") and not settings.baseline:
             return False

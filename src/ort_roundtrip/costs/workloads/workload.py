@@ -1,0 +1,77 @@
+"""A workload: a case, and which of its costs to compare with what."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ort_roundtrip.costs.gauge import MEMORY, TIMES
+from ort_roundtrip.costs.timed import Against
+from ort_roundtrip.values.case import Case, Options
+from ort_roundtrip.values.models import Mutant
+from ort_roundtrip.values.steps import OrtSave, Reload, Step
+
+_TYPE = re.compile(r"\b(b?float\w*|double|u?int\d+|bool|string)\b")
+_OPERATOR = re.compile(r"= (?:[a-z.]+\.)?([A-Z]\w*) ?[<(]")
+
+
+@dataclass(frozen=True)
+class Workload:
+    case: Case
+    metrics: tuple[str, ...] = (*TIMES, *MEMORY)
+    against: Against = "runtime"
+    # Workloads of one family differ in little but their operators.
+    family: str = ""
+    # The operators that it is there to measure, with their domains. A pattern has none.
+    subjects: tuple[str, ...] = ()
+    # Further words by which --ort-focus picks it.
+    topics: tuple[str, ...] = ()
+
+    @property
+    def model(self) -> Mutant:
+        assert isinstance(self.case.model, Mutant)
+        return self.case.model
+
+    @property
+    def name(self) -> str:
+        return ", ".join([self.model.pattern, *self.setting])
+
+    @cached_property
+    def setting(self) -> tuple[str, ...]:
+        """How the graph is held, stored and opened, where that is not in the plainest way."""
+        chosen = self.model.non_default() | self.case.options.non_default()
+        # The others belong to the graph, which needs them to do what it is there for.
+        words = [f"{key}={chosen[key]}" for key in _OF_A_SETTING if key in chosen]
+        for step in (step for step in self.case.steps if not isinstance(step, Reload)):
+            words.append(f"step={step.tag}")
+            if isinstance(step, OrtSave):
+                words += ["prepacks=True"] * step.prepacks + ["format=ort"] * (step.format == "ort")
+        return tuple(words)
+
+    @cached_property
+    def types(self) -> frozenset[str]:
+        """Of its inputs and weights."""
+        declared = re.sub(r"=> \(.*?\)", "", self.model.text.partition("\n{")[0], flags=re.DOTALL)
+        return frozenset(_TYPE.findall(declared))
+
+    @cached_property
+    def operators(self) -> frozenset[str]:
+        subjects = frozenset(op.rpartition(".")[2] for op in self.subjects)
+        return subjects or frozenset(_OPERATOR.findall(self.model.text))
+
+    def with_model(self, **changes: Any) -> "Workload":
+        return replace(self, case=replace(self.case, model=replace(self.model, **changes)))
+
+    def with_options(self, options: Options) -> "Workload":
+        return replace(self, case=replace(self.case, options=options))
+
+    def after(self, *steps: Step) -> "Workload":
+        *earlier, reload = self.case.steps
+        return replace(self, case=replace(self.case, steps=(*earlier, *steps, reload)))
+
+
+_OF_A_SETTING = ("shapes", "holder", "owner", "captured", "threads", "prepacking", "level")
+
+
+def case_of(text: str, label: str, options: Options | None = None) -> Case:
+    return Case(Mutant(text, pattern=label), (Reload(),), options or Options())
