@@ -27,7 +27,7 @@ from ort_roundtrip.scratch import scratch_folder
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.steps import FixShapes, OrtSave, Reload
 
-_TIMEOUT = 60
+_TIMEOUT = 20
 # What keeps a workload from being measured.
 MISHAPS = (WorkerFault, Unsupported, InputError)
 
