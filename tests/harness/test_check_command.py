@@ -136,6 +136,7 @@ def test_an_upgrade_that_needs_more_memory_fails(run, plant):
     assert "FAILED: as given: load-memory grew" in output
     finding = report()["findings"][0]
     assert (finding["symptom"], finding["regression"]) == ("larger", True)
+    assert finding["script_fails"] or sys.platform != "linux"
     assert "Softmax" in finding["operators"]
 
 

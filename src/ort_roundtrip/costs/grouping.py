@@ -40,7 +40,7 @@ class Blamed:
     def explains(self, other: "Blamed") -> bool:
         """The other has all that this one needs to show the growth."""
         mine, theirs = self.suspect, other.suspect
-        if mine.metric != theirs.metric or self.blame not in {*other.names, ANY}:
+        if self.blame not in {*other.names, ANY}:
             return False
         settings = set(mine.workload.setting), set(theirs.workload.setting)
         if self.blame == other.blame and settings[0] == settings[1]:
@@ -100,7 +100,8 @@ def grouped(suspects: Iterable[Blamed]) -> list[list[Blamed]]:
     """Each group begins with the one that stands for it: the plainest, and of those the worst."""
     groups: list[list[Blamed]] = []
     for each in sorted(suspects, key=_plainness):
-        group = next((group for group in groups if any(one.explains(each) for one in group)), None)
+        alike = (group for group in groups if group[0].suspect.metric == each.suspect.metric)
+        group = next((group for group in alike if any(one.explains(each) for one in group)), None)
         if group is None:
             groups.append(group := [])
         group.append(each)

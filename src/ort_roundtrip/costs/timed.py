@@ -13,9 +13,11 @@ from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.steps import Reload, Step
+from ort_roundtrip.values.steps import OrtSave, Reload, Step
 
 Against = Literal["step", "runtime"]
+
+_FOLDING = "ConstantFolding"
 
 
 def last_change(case: Case) -> Step | None:
@@ -38,6 +40,24 @@ def race_stages(record: Record, before: Stage, after: Stage, terms: Terms) -> Re
     return race(
         old, new, replace(terms, same_files=False), record.runtimes.timeout_for(record.source)
     )
+
+
+def race_without_late_folds(record: Record, terms: Terms) -> Result | None:
+    """The step's race again, if loading what ORT saved folds constants that its save had left.
+
+    Before 1.23, ORT widens float16 weights with Casts after it has folded, and saves those Casts.
+    The source runs them each time. The saved model's load runs them once, and pre-packs the result.
+    """
+    if not isinstance(last_change(record.case), OrtSave) or _FOLDING not in record.last.passes:
+        return None
+    options = record.case.options
+    unfolded = replace(options, disabled=(*options.disabled, _FOLDING))
+    runtime, timeout = record.runtimes.runtime, record.runtimes.timeout_for(record.source)
+    old = _contender(record, record.previous, runtime)
+    new = _contender(
+        replace(record, case=replace(record.case, options=unfolded)), record.stage, runtime
+    )
+    return race(old, new, replace(terms, same_files=False), timeout)
 
 
 def timing_check(record: Record, against: Against, metric: str, margin: float) -> str:

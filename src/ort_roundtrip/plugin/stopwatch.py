@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import pytest
 
+from ort_roundtrip.costs.race import Result
 from ort_roundtrip.costs.rounds import METRICS
-from ort_roundtrip.costs.timed import Against, last_change, race_record
+from ort_roundtrip.costs.timed import Against, last_change, race_record, race_without_late_folds
+from ort_roundtrip.engine.record import Record
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.plugin.benchmarks import asks_for_benchmarks
 from ort_roundtrip.plugin.fixtures import RoundtripFailed, Route
@@ -14,7 +16,7 @@ from ort_roundtrip.plugin.session import Session
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.storage.stamp import files_state
-from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row
+from ort_roundtrip.workflows.timings import report_timing, report_trade, terms_for, timing_row
 
 # Only a large model comes near this.
 _MOST_SECONDS = 120
@@ -68,10 +70,22 @@ class Stopwatch:
                 except WorkerFault as fault:
                     raise RoundtripFailed(f"{fault.symptom} while timing: {fault}") from None
             row = timing_row(self._name(metric), against, metric, races[key])
-            lead = report_timing(run, record, row)
+            if self._is_a_trade(record, races[key], metric):
+                report_trade(run, row, races[key])
+                lead = None
+            else:
+                lead = report_timing(run, record, row)
         self._show(row, races[key].metrics[metric].candidate_seconds)
         if lead:
             raise RoundtripFailed(lead.text)
+
+    def _is_a_trade(self, record: Record, result: Result, metric: str) -> bool:
+        """A load is slower only by work that it takes off every run."""
+        if metric not in result.having("slower") or "run" in result.having("slower"):
+            return False
+        terms = terms_for(self._session.run, self._count_comparisons(), _MOST_SECONDS)
+        again = race_without_late_folds(record, terms)
+        return again is not None and metric not in again.having("slower")
 
     def _count_comparisons(self) -> int:
         items = self._request.session.items

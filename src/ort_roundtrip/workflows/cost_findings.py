@@ -24,9 +24,10 @@ from ort_roundtrip.report.report import Row
 from ort_roundtrip.report.wording import amount_text, counted, growth_text, seconds_text, shortened
 from ort_roundtrip.storage.walk import bodies
 from ort_roundtrip.triage.known_costs import KnownCost
-from ort_roundtrip.triage.verdict import Verdict
+from ort_roundtrip.triage.verdict import Verdict, finding_of
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Finding, Outcome
+from ort_roundtrip.values.steps import Reload
 from ort_roundtrip.workflows.run import Run
 
 # Between two builds, where a small kernel's code happens to lie can move its time by a third.
@@ -155,19 +156,37 @@ def _types_needed(members: list[Blamed]) -> list[str]:
 
 
 def _check(trial: Trial) -> str:
-    """A standalone script's lines."""
-    record, metric = trial.laid.record, trial.metric
+    record, against, metric = trial.laid.record, trial.laid.workload.against, trial.metric
+    if metric in TIMES:
+        return _script_lines(record, against, metric, trial.margin, None)
+    return _script_lines(record, against, metric, SIZE_MARGINS[metric][0], trial.sizes(metric)[0])
+
+
+def _script_lines(record: Record, against: str, metric: str, margin: float, old: int | None) -> str:
     stages = {"after": record.stage}
-    if trial.laid.workload.against == "step":
+    if against == "step":
         stages = {"before": record.previous, "after": record.stage}
     lines = []
     for name, stage in stages.items():
-        body = [*session_script(record, stage, more_options=["prepare(options)"]), "return session"]
-        lines.append(f"def {name}(prepare):\n{textwrap.indent(chr(10).join(body), '    ')}\n")
-    margin = trial.margin if metric in TIMES else SIZE_MARGINS[metric][0]
-    recorded = trial.sizes(metric)[0] if metric in SIZES else None
-    call = f"check_cost([{', '.join(stages)}], feeds[0], {metric!r}, {margin}, {recorded})"
+        opening = session_script(record, stage, more_options=["prepare(options)"])
+        body = textwrap.indent("\n".join([*opening, "return session"]), "    ")
+        lines.append(f"def {name}(prepare):\n{body}\n")
+    call = f"check_cost([{', '.join(stages)}], feeds[0], {metric!r}, {margin}, {old})"
     return "\n".join([*lines, call])
+
+
+def report_growth(run: Run, record: Record, row: Row, message: str, cause: str) -> None:
+    """Of a user's model as it was given, against the baseline runtime."""
+    metric, sizes = row["metric"], record.stage.sizes or next(iter(record.feeds))
+    case = replace(record.case, steps=(Reload(sizes=(sizes,)),))
+    record = replace(record, case=case, steps=(), feeds={sizes: record.feeds[sizes]})
+    check = _script_lines(record, "runtime", metric, SIZE_MARGINS[metric][0], row["baseline_value"])
+    failed = record.then(
+        StepRecord(COST, record.stage, failures=(Failure("larger", message, check),))
+    )
+    facts = ("against=runtime", f"metric={metric}", "blames=the model")
+    finding = replace(finding_of(failed), facts=facts, regression=True)
+    run.findings.bundle(run.findings.count(finding, "model", cause), failed, finding)
 
 
 def _curing_passes(bench: Bench, trial: Trial, plans: Plans) -> tuple[str, ...]:

@@ -53,13 +53,13 @@ def add(path: Path, bundle: Bundle, settings: Settings, say: Say) -> None:
     finding, seen = bundle.finding, Version(Version(bundle.runtime["version"]).base_version)
     if finding.known:
         raise InputError(f"The ledger has this bug already, as {finding.known}.")
-    if finding.stage == COST:
+    if finding.stage == COST and not isinstance(bundle.case.model, ModelFile):
         _add_cost(path, bundle, seen, say)
         return
-    if finding.symptom == "slower":
+    if finding.symptom in ("slower", "larger"):
         raise InputError(
-            "The ledger cannot hold a slowdown that the cost sweep did not find. "
-            "Raise --ort-margin to allow it."
+            "The ledger cannot hold a slowdown or a growth that the cost sweep did not find. "
+            "Raise --ort-margin to allow a slowdown."
         )
     for entry in (entry for entry in entries if entry.pinned_case.is_file()):
         is_alike = entry.is_in_release(seen) and entry.looks_like(finding)

@@ -12,7 +12,7 @@ from ort_roundtrip.costs.race import Result
 from ort_roundtrip.costs.rounds import METRICS
 from ort_roundtrip.costs.timed import Against, race_record, race_stages
 from ort_roundtrip.costs.verdicts import cost_row, is_larger
-from ort_roundtrip.engine.record import Failure, Record, StepRecord
+from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.source import Feed
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
@@ -20,8 +20,8 @@ from ort_roundtrip.report.report import Row
 from ort_roundtrip.report.wording import amount_text, headline
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import WorkerFault
-from ort_roundtrip.triage.verdict import finding_of
 from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.workflows.cost_findings import report_growth
 from ort_roundtrip.workflows.model_case import AS_GIVEN
 from ort_roundtrip.workflows.narration import Say
 from ort_roundtrip.workflows.plan import COSTS, Plan
@@ -138,10 +138,7 @@ class Costing:
         if row["metric"] == "nodes":
             self.run.report.warn(text)
             return False
-        failure = Failure("larger", text)
-        failed = self.record.then(StepRecord("cost", self.record.untouched, failures=(failure,)))
-        finding = replace(finding_of(failed), facts=(), regression=True)
-        self.run.findings.count(finding, "model", self.plan.labelled(row["metric"]))
+        report_growth(self.run, self.record, row, text, self.plan.labelled(row["metric"]))
         self.say(f"FAILED: {text}")
         return True
 

@@ -71,3 +71,12 @@ def report_timing(run: Run, record: Record, row: Row) -> Lead | None:
         run.findings.bundle(filed, failed, finding)
     story = run.findings.story(record.case, finding, filed)
     return Lead(finding, frozenset(), filed, story)
+
+
+def report_trade(run: Run, row: Row, result: Result) -> None:
+    run.report.timings.append(row)
+    run.report.warn(
+        f"{row['name']}: {row['metric']} takes {row['ratio']:.2f} times as long, and a run "
+        f"{result.metrics['run'].ratio:.2f} times, as the saved model's load folds constants that "
+        "the source computes in each run. With ConstantFolding off it is not slower."
+    )

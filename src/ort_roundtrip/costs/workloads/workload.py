@@ -29,8 +29,9 @@ class Workload:
 
     @property
     def model(self) -> Mutant:
-        assert isinstance(self.case.model, Mutant)
-        return self.case.model
+        """A replay may bring a user's file, of which nothing is said here."""
+        model = self.case.model
+        return model if isinstance(model, Mutant) else Mutant("", pattern="the model")
 
     @property
     def name(self) -> str:
