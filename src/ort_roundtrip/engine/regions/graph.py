@@ -87,6 +87,10 @@ class Graph:
     def maker(self, name: str) -> str:
         return self.nodes[self.places[name]].op_type if name in self.places else ""
 
+    def load_of(self, node: NodeProto) -> int:
+        """The bytes of the weights that it reads."""
+        return sum(byte_size(self.weights[n]) for n in reads(node) if n in self.weights)
+
     def part(self, outputs: Iterable[str], known: Container[str]) -> Part:
         """All that it takes to compute `outputs` from the known values."""
         pending, seen, places, inputs = list(outputs), set(), set[int](), []
@@ -149,7 +153,7 @@ class Graph:
         made: list[str] = []
         for at, node in enumerate(nodes):
             made += node.output if node.op_type != "Constant" else ()
-            load += sum(byte_size(self.weights[n]) for n in reads(node) if n in self.weights)
+            load += self.load_of(node)
             if load > _WEIGHTS_OF_A_TURN or node is nodes[-1]:
                 live = {*outputs, *feed, *(name for name, last in last_read.items() if last > at)}
                 names = [name for name in made if name in live]

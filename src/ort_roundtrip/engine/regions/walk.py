@@ -15,6 +15,7 @@ from ort_roundtrip.engine.localization import Drift, Localization, Region
 from ort_roundtrip.engine.regions.graph import Bits, Graph, Part, Values
 from ort_roundtrip.engine.regions.leeway import make_weights_unsigned, moves, tight
 from ort_roundtrip.engine.regions.pairs import Pair, pairs_by_content
+from ort_roundtrip.engine.regions.preview import Identical, Preview
 from ort_roundtrip.engine.tolerance import distance
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.runtime.worker import WorkerFault
@@ -75,7 +76,7 @@ class _Walk:
         self._drift: dict[str, float] = {}
         self._suspects: dict[str, _Suspect] = {}
         self._searched: set[str] = set()
-        self._found, self._unswept = Localization(), 0
+        self._found, self._unswept, self._preview = Localization(), 0, Preview(ours, theirs)
         needed = set(ours.part(outputs, feed).made)
         inner = [
             Pair(name, name)
@@ -93,11 +94,34 @@ class _Walk:
     def to_the_end(self) -> Localization:
         results: dict[str, Any] = {}
         while self._queue and not self._found.wrong:
-            got = self._compare(self._queue.popleft())
+            identical, pairs = self._identical_next(), self._queue.popleft()
+            got = self._accept(pairs, identical) if identical else self._compare(pairs)
             results |= {name: value for name, value in got.items() if name in self._outputs}
             if self._unswept > _BYTES_BETWEEN_SWEEPS:
                 self._forget_the_dead()
         return replace(self._found, outputs=results)
+
+    def _identical_next(self) -> list[Identical]:
+        """Nothing, unless each of the next pairs is known to be."""
+        pairs, preview = self._queue[0], self._preview
+        if pairs[0].ours not in preview.found:
+            preview.look(self._queue, self._agreed, self._own, self._got)
+        found = [preview.found.pop(pair.ours, None) for pair in pairs]
+        return [each for each in found if each] if all(found) else []
+
+    def _accept(self, pairs: list[Pair], identical: list[Identical]) -> dict[str, Any]:
+        names = [pair.ours for pair in pairs]
+        mine, other = self._ours.part(names, self._agreed), self._theirs.part(names, self._got)
+        before = self._drift_into(mine)
+        self._found = replace(self._found, regions=self._found.regions + 1)
+        for pair, (value, own) in zip(pairs, identical, strict=True):
+            self._got[pair.ours] = self._agreed[pair.ours] = value
+            self._own[pair.ours], self._unswept = own, self._unswept + value.nbytes
+            self._note_drift(Drift(_region(pair, mine, other), before, _drift(own, value)))
+        return {name: self._got[name] for name in names}
+
+    def _drift_into(self, mine: Part) -> float:
+        return max((self._drift.get(name, 0.0) for name in mine.inputs), default=0.0)
 
     def _compare(self, pairs: list[Pair]) -> dict[str, Any]:
         """Return their values, if that is the end of these pairs."""
@@ -109,7 +133,7 @@ class _Walk:
         feeds = [
             {name: values[name] for name in mine.inputs} for values in (self._agreed, self._own)
         ]
-        before = max((self._drift.get(name, 0.0) for name in mine.inputs), default=0.0)
+        before = self._drift_into(mine)
         runs = self._ours.run(model, feeds[: 1 + bool(before)])
         wanted, own = runs[0], runs[-1]
         # A value of a type that cannot be fed ends no region, unless it is an output.
@@ -224,6 +248,9 @@ class _Walk:
         return any(node.op_type not in (*_PASSING_ON, *_NEVER_AN_END) for node in later)
 
     def _note_drift(self, drift: Drift) -> None:
+        if any(kind.startswith("Random") for kind in drift.region.operators):
+            # In a quiet copy its draws still differ, but are too faint to change any sum.
+            return
         # A value that happens to be equal, such as a scale, does not make the graphs one again.
         self._drift[drift.region.value] = max(drift.before, drift.after)
         found = self._found
