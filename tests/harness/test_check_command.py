@@ -89,6 +89,21 @@ def test_the_optimizers_own_error_excuses_nothing(check, plant):
     assert "the cause is not in the optimized graph" in output
 
 
+def test_a_fault_of_the_memory_planner_is_laid_to_no_pass_that_hides_it(check, plant):
+    is_planned = "session.get_session_options().enable_mem_reuse and not session.hidden"
+    hiding = """
+Sound = ort.InferenceSession
+def Session(*given, **more):
+    session = Sound(*given, **more)
+    session.hidden = "NoopElimination" in (more.get("disabled_optimizers") or ())
+    return session
+ort.InferenceSession = Session
+"""
+    check(MLP, f"--ort={plant(scaling(is_planned, 1.1) + hiding)}", code=1)
+    (finding,) = report()["findings"]
+    assert (finding["passes"], finding["cures"]) == ([], ["no-memory-reuse"])
+
+
 def test_a_random_model_passes_and_is_said_to_be_random(check):
     check(write(NOISY))
     nothing_external, warning = sorted(report()["warnings"])

@@ -7,6 +7,11 @@ from typing import Any
 
 from ort_roundtrip.shapes.dimensions import listed
 
+NOT_IN_THE_GRAPH = (
+    "No region is wrong, but run one by one they do not give these outputs. So the cause is not "
+    "in the optimized graph, but in how the session runs it."
+)
+
 
 @dataclass(frozen=True)
 class Region:

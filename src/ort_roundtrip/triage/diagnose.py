@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
+from ort_roundtrip.engine.localization import NOT_IN_THE_GRAPH
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.recorder import ask
 from ort_roundtrip.engine.run import run_case
@@ -36,7 +37,11 @@ def diagnosed(
     facts = facts_of(failed, finding.facts)
     suited = [name for name, each in EXPERIMENTS.items() if each.suits and holds(each.suits, facts)]
     passes: list[str] = []
-    if likely and "optimizer-off" in suited and cures(" ".join(["disable", *likely])):
+    doubts = {each.doubt for each in failed.last.localized.values()}
+    if NOT_IN_THE_GRAPH in doubts and "no-memory-reuse" in suited and cures("no-memory-reuse"):
+        # Any pass that changes the graph changes the plan of its buffers too, and may hide it.
+        suited = [name for name in suited if name != "optimizer-off"]
+    elif likely and "optimizer-off" in suited and cures(" ".join(["disable", *likely])):
         passes = list(likely)
     elif "optimizer-off" in suited and cures("optimizer-off"):
         passes = _guilty(failed, lambda names: bool(names) and cures(" ".join(["disable", *names])))

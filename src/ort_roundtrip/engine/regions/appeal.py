@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from ort_roundtrip.engine.checks import expected_of
 from ort_roundtrip.engine.compare import Outputs, Tolerance, first_difference
-from ort_roundtrip.engine.localization import Localization
+from ort_roundtrip.engine.localization import NOT_IN_THE_GRAPH, Localization
 from ort_roundtrip.engine.record import BASELINE, Record
 from ort_roundtrip.engine.regions.graph import Graph
 from ort_roundtrip.engine.regions.leeway import moves
@@ -19,10 +19,6 @@ from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.storage.tensors import byte_size
 
 _LARGEST_AS_ONE_REGION = 1 << 30
-_NOT_IN_THE_GRAPH = (
-    "No region is wrong, but run one by one they do not give these outputs. So the cause is not "
-    "in the optimized graph, but in how the session runs it."
-)
 
 
 def appealed(record: Record) -> Record:
@@ -100,7 +96,7 @@ class _Appeal:
                 return self._as_one_region(sizes, got, names, error)
             if not found.wrong:
                 is_whole = _accounts_for(found, got)
-                return found if is_whole else replace(found, doubt=_NOT_IN_THE_GRAPH)
+                return found if is_whole else replace(found, doubt=NOT_IN_THE_GRAPH)
         return found
 
     def _as_one_region(
