@@ -79,6 +79,8 @@ def is_larger(metric: str, baseline: float, candidate: float) -> bool:
 
 
 def size_ratio(metric: str, baseline: float, candidate: float) -> float:
+    if metric == "nodes" and not baseline:
+        return candidate + 1
     # A model that needs next to no memory must not make the ratio endless.
     least = SIZE_MARGINS[metric][1] // 8 if metric.endswith("memory") else 1
     return max(candidate, least) / max(baseline, least)

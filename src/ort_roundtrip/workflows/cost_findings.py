@@ -105,8 +105,9 @@ def report_cause(run: Run, bench: Bench, cause: Cause) -> tuple[Finding, str]:
         plans = plans_of(bench, cause.trial.laid)
         finding = replace(finding, passes=_curing_passes(bench, cause.trial, plans))
         clues = [*_clues(bench, cause, rows, plans), *_of_the_ledger(run, leader, finding)]
-    # A shrunk case shows which of the setting matters, so two groups can turn out to be one.
-    essence = finding.facts[:3], cause.trial.laid.workload.setting, _types_needed(cause.members)
+    # Once shrunk, two groups can turn out to be one.
+    shape = finding.operators, cause.trial.laid.workload.setting, _types_needed(cause.members)
+    essence = finding.facts[:2], finding.known or (leader.blame == ANY, *shape)
     row = run.findings.count(
         finding, "generated", hashlib.sha256(repr(essence).encode()).hexdigest()[:8]
     )

@@ -19,8 +19,9 @@ _ROWS_OF_PATTERNS = 1024
 _OPSETS = (13, 20)
 _NODES_AT_SCALE = (100, 1000)
 _NODES_OF_PATTERNS_AT_SCALE = 400
-# Protobuf reads no graph that is nested much deeper.
-_DEPTHS = (3, 30)
+_DEPTHS = (3, 12, 30)
+# Up to 1.28 at least, each If inside another doubles the time of a load.
+_DEEPEST_IF = 12
 _SAVE = OrtSave(data_file="model.data")
 _OF_A_LOAD = ("load", "load-memory")
 
@@ -160,7 +161,8 @@ def _structures() -> Iterator[tuple[str, str]]:
         for n in range(1, depth + 1):
             nested = branch(f"v{n}", nested, f"v{n - 1}")
             calls += function(n, f"c = local.F{n - 1}(a) b = Abs(c)")
-        yield f"Ifs {depth} deep", graph(f"{nested}\ny = Neg(v{depth})")
+        if depth <= _DEEPEST_IF:
+            yield f"Ifs {depth} deep", graph(f"{nested}\ny = Neg(v{depth})")
         yield f"functions {depth} deep", graph(f"y = local.F{depth}(x)", calls)
     for count in (nodes // 3 for nodes in _NODES_AT_SCALE):
         last = f"y = Sum({', '.join(f'v{n}' for n in range(count))})"
