@@ -3,8 +3,8 @@
 from collections import Counter
 
 from ort_roundtrip.locations import suite_root
-from ort_roundtrip.runtime.releases import RELEASES
-from ort_roundtrip.triage.ledger import Entry, shipped_entries
+from ort_roundtrip.runtime.releases import RELEASES, range_text
+from ort_roundtrip.triage.ledger import Entry, open_ledger, shipped_entries
 
 PAGE = suite_root() / "docs" / "known-bugs.md"
 CPU = "CPUExecutionProvider"
@@ -34,6 +34,30 @@ def table(entries: list[Entry]) -> list[str]:
             ", ".join(f"`{cure}`" for cure in entry.cure),
             entry.release_range,
             f"[{number}]({entry.upstream})" if entry.upstream else "",
+        ]
+        rows.append(f"| {' | '.join(cells)} |")
+    return rows
+
+
+def costs() -> list[str]:
+    rows = [
+        "## Costs",
+        "",
+        "What [the cost sweep](costs.md) found between neighbouring releases. A growth is the "
+        "largest ratio of any workload, on one processor. Each range comes from measuring the "
+        "pinned case on some of the releases, by halving.",
+        "",
+        "| id and pinned case | what grew | growth | releases | upstream |",
+        "|---" * 5 + "|",
+    ]
+    for cost in open_ledger(None).costs:
+        entry = cost.table
+        cells = [
+            f"[{entry.id}](../fixtures/cases/costs/{entry.id}.json)",
+            f"{entry.title}. {entry.notes}".strip(),
+            ", ".join(f"{metric} x{ratio:g}" for metric, ratio in entry.growth.items()),
+            range_text(cost.releases),
+            f"[{entry.upstream.rpartition('/')[2]}]({entry.upstream})" if entry.upstream else "",
         ]
         rows.append(f"| {' | '.join(cells)} |")
     return rows
@@ -77,7 +101,7 @@ def page() -> str:
     for title, listed in sections.items():
         if listed:
             lines += ["", f"## {title}", "", *table(listed)]
-    return "\n".join([*lines, "", MISUSE])
+    return "\n".join([*lines, "", *costs(), "", MISUSE])
 
 
 if __name__ == "__main__":

@@ -181,7 +181,7 @@ def test_line_gives_a_form_for_each_operator_and_choice():
 def test_what_most_operators_show_is_one_cause_that_hides_no_worse_one():
     ratios = {"Abs": 2, "Neg": 2, "Exp": 2, "Log": 2, "Sin": 2, "Cos": 40}
     suspects = [Reading(workload(op), "load", 1, ratio) for op, ratio in ratios.items()]
-    screening = Screening([each.workload for each in suspects], suspects=suspects)
+    screening = Screening([each.workload for each in suspects], suspects, suspects)
     groups = grouped(blame_all(None, screening))
     assert {(group[0].blame, len(group)) for group in groups} == {(ANY, 5), ("Cos", 1)}
 
@@ -190,3 +190,10 @@ def test_what_most_operators_show_is_one_cause_that_hides_no_worse_one():
 def test_more_suspects_need_more_evidence(comparisons, verdict):
     rounds = [({"run": 1.0}, {"run": 2.0})] * 15
     assert Trial(None, "run", 1.5, comparisons, rounds).verdict == verdict
+
+
+def test_workload_that_only_the_baseline_runs_is_a_finding(plant, tmp_path):
+    python = plant("def on_run(session, outputs): assert b'Sign' not in session._onnx_bytes")
+    report, (story,) = swept(tmp_path, [workload(), workload("Abs")], python)
+    assert [(row["symptom"], row["operators"]) for row in report.findings] == [("error", ["Sign"])]
+    assert "regression" in story

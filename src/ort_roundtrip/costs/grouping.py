@@ -65,7 +65,7 @@ def _crowds(screening: Screening) -> Iterator[Reading]:
     """What shows for most of the operators in one setting is none of theirs."""
     alike, measured = defaultdict(list), screening.operators_in()
     for each in screening.suspects:
-        alike[each.workload.family, each.workload.setting, each.metric].append(each)
+        alike[each.workload.family, each.workload.setting, each.kind].append(each)
     for key, suspects in alike.items():
         operators = {each.workload.operators for each in suspects}
         if len(operators) >= max(_FEWEST_IN_A_CROWD, measured[key] / 2):
@@ -100,7 +100,7 @@ def grouped(suspects: Iterable[Blamed]) -> list[list[Blamed]]:
     """Each group begins with the one that stands for it: the plainest, and of those the worst."""
     groups: list[list[Blamed]] = []
     for each in sorted(suspects, key=_plainness):
-        alike = (group for group in groups if group[0].suspect.metric == each.suspect.metric)
+        alike = (group for group in groups if group[0].suspect.kind == each.suspect.kind)
         group = next((group for group in alike if any(one.explains(each) for one in group)), None)
         if group is None:
             groups.append(group := [])

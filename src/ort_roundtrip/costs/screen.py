@@ -29,6 +29,11 @@ class Reading:
     candidate: float
 
     @property
+    def kind(self) -> str:
+        """Its metric, but one for both of memory: what a load keeps, a run has too."""
+        return self.metric.rpartition("-")[2]
+
+    @property
     def ratio(self) -> float:
         if self.metric in TIMES:
             return self.candidate / max(self.baseline, 1e-9)
@@ -52,8 +57,9 @@ class Screening:
     unmeasured: int = 0
 
     def operators_in(self) -> Counter[tuple[str, tuple[str, ...], str]]:
-        """For each family, setting and metric, how many sets of operators were measured."""
-        seen = {(w.family, w.setting, m, w.operators) for w in self.measured for m in w.metrics}
+        """For each family, setting and kind of cost, how many sets of operators were measured."""
+        workloads = ((each.workload, each.kind) for each in self.readings)
+        seen = {(w.family, w.setting, kind, w.operators) for w, kind in workloads}
         return Counter(each[:3] for each in seen)
 
 

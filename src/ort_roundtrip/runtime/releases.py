@@ -3,6 +3,9 @@
 These are tables, not probes: a probe would call a feature that broke "absent".
 """
 
+from collections.abc import Iterable
+
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 RELEASES = tuple(
@@ -58,3 +61,12 @@ def missing_features(version: Version) -> dict[str, str]:
         for feature, minor in _FEATURE_SINCE.items()
         if version.release < (1, minor)
     }
+
+
+def range_text(releases: Iterable[SpecifierSet]) -> str:
+    spans = []
+    for span in releases:
+        within = [release for release in RELEASES if release in span]
+        ends = dict.fromkeys(map(str, within[:1] + within[-1:]))
+        spans.append(" to ".join(ends) or str(span))
+    return ", ".join(spans)

@@ -15,7 +15,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.features import Part
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.runtime.providers import provider_named
-from ort_roundtrip.runtime.releases import RELEASES
+from ort_roundtrip.runtime.releases import range_text
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.triage.experiments import require_experiment
 from ort_roundtrip.triage.facts import OUTLINE_FACTS, holds
@@ -118,12 +118,7 @@ class Entry:
 
     @property
     def release_range(self) -> str:
-        spans = []
-        for span in self.releases:
-            within = [release for release in RELEASES if release in span]
-            ends = dict.fromkeys(map(str, within[:1] + within[-1:]))
-            spans.append(" to ".join(ends) or str(span))
-        return ", ".join(spans)
+        return range_text(self.releases)
 
 
 def _is_of_outline(fact: str) -> bool:

@@ -125,10 +125,13 @@ def _finding(run: Run, cause: Cause, rows: dict[str, Row]) -> tuple[Finding, Rec
     failure = Failure("slower" if metric in TIMES else "larger", message, _check(trial))
     sizes, record = sizes_of(laid.workload.case), laid.record
     record = replace(record, runtimes=run.runtimes, feeds={sizes: record.source.feeds(sizes)})
-    worst = max(trial.ratio, *(each.suspect.ratio for each in cause.members))
+    worst = {metric: trial.ratio}
+    for suspect in (each.suspect for each in cause.members):
+        worst[suspect.metric] = max(suspect.ratio, worst.get(suspect.metric, 0))
+    growth = " ".join(f"{name}:{ratio:.2f}" for name, ratio in worst.items())
     needs = [*laid.workload.setting, " or ".join(f"type={t}" for t in _types_needed(cause.members))]
     facts = {"against": laid.workload.against, "metric": metric, "blames": leader.blame}
-    facts |= {"growth": f"{worst:.2f}", "needs": ", ".join(filter(None, needs))}
+    facts |= {"growth": growth, "needs": ", ".join(filter(None, needs))}
     entry, is_regression = entry_for(run, leader, trial.least_ratio), facts["against"] == "runtime"
     nodes = (node for body in bodies(record.source.model) for node in body.node)
     finding = Finding(

@@ -37,7 +37,9 @@ def draft_cost(bundle: Bundle, seen: Version, say: Callable[[str], None]) -> dic
         "against": facts["against"],
         "blames": facts["blames"],
         "facts": facts["needs"] and facts["needs"].split(", "),
-        "growth": {facts["metric"]: float(facts["growth"])},
+        "growth": {
+            name: float(ratio) for name, ratio in re.findall(r"(\S+):(\S+)", facts["growth"])
+        },
         "processor": facts["metric"] in TIMES and bundle.processor,
     }
     return {key: value for key, value in entry.items() if value}

@@ -162,7 +162,7 @@ def _shrunk(run: Run, bench: Bench, blamed: Blamed) -> Workload:
 def _breakages(run: Run, screening: Screening) -> Iterator[str]:
     """Each set of operators that no longer runs gets a round trip, like any other case."""
     for workload, fault in {w.operators: (w, fault) for w, fault in screening.broken}.values():
-        outcome, lead = run.check(workload.case)
+        outcome, lead = run.check(workload.as_round_trip())
         if lead:
             yield lead.text
         elif not outcome.finding:

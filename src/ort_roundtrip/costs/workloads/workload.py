@@ -7,6 +7,9 @@ from typing import Any
 
 from ort_roundtrip.costs.gauge import MEMORY, TIMES
 from ort_roundtrip.costs.timed import Against
+from ort_roundtrip.graphs.patterns import parse_pattern
+from ort_roundtrip.graphs.sketch import sketch_of
+from ort_roundtrip.graphs.sketch_text import checked, text_of
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.steps import OrtSave, Reload, Step
@@ -59,6 +62,12 @@ class Workload:
     def operators(self) -> frozenset[str]:
         subjects = frozenset(op.rpartition(".")[2] for op in self.subjects)
         return subjects or frozenset(_OPERATOR.findall(self.model.text))
+
+    def as_round_trip(self) -> Case:
+        """ONNX's checker wants the types of the outputs, which ORT would infer."""
+        sketch = sketch_of(parse_pattern(self.model.pattern, self.model.text))
+        infos = checked(sketch)
+        return self.with_model(text=text_of(sketch, infos)).case if infos else self.case
 
     def with_model(self, **changes: Any) -> "Workload":
         return replace(self, case=replace(self.case, model=replace(self.model, **changes)))
