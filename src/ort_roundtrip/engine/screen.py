@@ -52,7 +52,7 @@ class Screened(NamedTuple):
 
 
 def can_screen(case: Case, runtimes: Runtimes) -> bool:
-    return not (case.steps or runtimes.are_two) and runtimes.runtime.provider.is_cpu
+    return not case.steps and runtimes.runtime.provider.is_cpu
 
 
 def screen(cases: Sequence[Case], runtimes: Runtimes, listens: bool) -> dict[Case, Screened]:
@@ -65,7 +65,8 @@ def screen(cases: Sequence[Case], runtimes: Runtimes, listens: bool) -> dict[Cas
     def script(options: Options) -> str:
         return "\n".join(opening_script(runtime.provider, options, options_script(options)))
 
-    sources = [source_of(case, newest_opset(runtime.version)) for case in cases]
+    opset = min(newest_opset(each.version) for each in (runtime, runtimes.baseline))
+    sources = [source_of(case, opset) for case in cases]
     batch = [
         (
             np.frombuffer(source.model.SerializeToString(), np.uint8),

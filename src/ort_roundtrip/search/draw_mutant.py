@@ -12,7 +12,7 @@ from ort_roundtrip.search.draw import (
     vary,
 )
 from ort_roundtrip.search.focus import Focus
-from ort_roundtrip.search.sweep import Variant
+from ort_roundtrip.search.variants import Variant
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.steps import FixShapes, Reload, Step

@@ -14,9 +14,6 @@ from ort_roundtrip.search.themes import SHAPE_THEMES, STORAGE_THEMES
 from ort_roundtrip.storage.walk import bodies
 from ort_roundtrip.values.models import Block, Recipe
 
-# Whether a run with no focus draws mutants too. It can while the ledger knows their faults.
-MUTANTS_BY_DEFAULT = False
-
 _AREAS = ("storage", "shapes", "optimizer", "routes")
 # A mutant costs a third as much as a recipe, so at one half storage keeps most of the time.
 _USUAL_SHARE, _SHARE_BESIDE_BLOCKS = 0.5, 0.9
@@ -48,7 +45,7 @@ def focus_of(given: Iterable[str], survey: Survey, swept: Collection[str] = ()) 
     """`swept` are the operators that the run's cost sweep has, which no pattern need reach."""
     words = tuple(dict.fromkeys(word.lower() for word in given))
     if not words:
-        return Focus((), tuple(patterns()), _USUAL_SHARE) if MUTANTS_BY_DEFAULT else Focus()
+        return Focus(patterns=tuple(patterns()))
     names, of_routes = {word for word in words if word not in _AREAS}, focus_words()
     names -= of_routes.keys() - SESSION_OPTIONS.keys()
     of_patterns = {name: _words_of(p) for name, p in patterns().items()} if names else {}

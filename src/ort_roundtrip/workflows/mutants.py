@@ -1,16 +1,17 @@
-"""Run mutants of the patterns, and tell the sweep what each reached."""
+"""Run mutants of the patterns: a fixed list in the gate, and a sweep in a search."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from random import Random
 
-from ort_roundtrip.graphs.patterns import patterns
 from ort_roundtrip.graphs.schemas import contrib_schema
 from ort_roundtrip.runtime.catalog import contrib_schemas
 from ort_roundtrip.runtime.releases import newest_opset
 from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.draw_mutant import draw_mutant_case
 from ort_roundtrip.search.reach import features_of_reach
-from ort_roundtrip.search.sweep import Sweep, Variant
+from ort_roundtrip.search.sweep import Sweep
+from ort_roundtrip.search.variants import Mutator, Variant
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import Finding
 from ort_roundtrip.workflows.investigation import Lead
@@ -19,7 +20,8 @@ from ort_roundtrip.workflows.run import Run
 _LARGEST_BATCH = 25
 # The sweep mutates only a few mutants again, so it needs the passes of only some.
 _SHARE_HEARD = 0.3
-_MUTANTS_PER_PATTERN, _MOST_IN_FOCUS, _WITHOUT_FOCUS = 400, 3000, 750
+# The share of the gate's mutants that have the shapes which suit their pattern less.
+_SHARE_OF_OTHER_SHAPES = 0.2
 
 
 class Mutants:
@@ -27,14 +29,7 @@ class Mutants:
 
     def __init__(self, run: Run, rng: Random, guide: Guide) -> None:
         self._run, self._rng, self._guide = run, rng, guide
-        runtimes = run.runtimes
-        described = contrib_schemas(runtimes.runtime)
-        self._sweep = Sweep(
-            rng,
-            [patterns()[name] for name in run.focus.patterns],
-            min(newest_opset(each.version) for each in (runtimes.runtime, runtimes.baseline)),
-            {name: contrib_schema(*parts) for name, parts in described.items()},
-        )
+        self._sweep = Sweep(rng, run.focus.patterns, _mutators(run)(rng))
 
     @property
     def batch_size(self) -> int:
@@ -61,14 +56,43 @@ class Mutants:
         return draw_mutant_case(self._guide.begin(self._rng, expected), variant, self._run.focus)
 
 
-def check_mutants(run: Run, seed: int) -> list[Lead]:
-    """For the gate, which takes many more of them under a focus. One lead for each new cause."""
-    count = min(_MUTANTS_PER_PATTERN * len(run.focus.patterns), _MOST_IN_FOCUS)
-    count = count if run.focus.words else _WITHOUT_FOCUS
-    mutants = Mutants(run, Random(seed), Guide(excluded=run.lacking))
+def check_near_misses(run: Run, chosen: Iterable[str], count: int) -> list[Lead]:
+    """The first `count` mutants of each pattern, for the gate. One lead for each new cause.
+
+    They depend on neither the seed nor what ORT does. Others would meet old faults that nobody has
+    listed yet, and turn a merge red for what it did not change.
+    """
     leads: dict[str, Lead] = {}
-    for _ in range(0, count, mutants.batch_size or count):
-        for case, finding in mutants.try_a_batch():
-            lead = run.investigator.investigate(case, finding, "generated")
-            leads.setdefault(lead.row["cause"], lead)
+    mutator_with = _mutators(run)
+    for pattern in chosen:
+        listed = _near_misses(run, pattern, mutator_with(Random(pattern)))
+        cases = list(islice(listed, 1 + count))
+        for batch, listens in ((cases[:1], True), (cases[1:], False)):
+            for case, attempt in zip(batch, run.attempt_mutants(batch, listens), strict=True):
+                if (finding := attempt.outcome.finding) and finding.fails:
+                    lead = run.investigator.investigate(case, finding, "generated")
+                    leads.setdefault(lead.row["cause"], lead)
     return list(leads.values())
+
+
+def _near_misses(run: Run, pattern: str, mutator: Mutator) -> Iterator[Case]:
+    """The pattern itself comes first."""
+    guide = Guide(excluded=run.lacking)
+    if (root := mutator.root(pattern)) is None:
+        return
+    # Many passes need static shapes, but folding forestalls those that begin at a Shape.
+    suits_static = all(node.op != "Shape" for node in root.parent.sketch.nodes)
+    for variant in chain([root], mutator.singles(root)):
+        # Each has draws of its own, so that a new route or option leaves the next one as it was.
+        draws = Random(repr((pattern, variant.mutations)))
+        is_other = variant is not root and draws.random() < _SHARE_OF_OTHER_SHAPES
+        shaped = variant._replace(is_static=suits_static != is_other)
+        yield draw_mutant_case(guide.begin(draws), shaped, run.focus)
+
+
+def _mutators(run: Run) -> Callable[[Random], Mutator]:
+    runtimes = run.runtimes
+    newest = min(newest_opset(each.version) for each in (runtimes.runtime, runtimes.baseline))
+    described = contrib_schemas(runtimes.runtime)
+    contrib = {name: contrib_schema(*parts) for name, parts in described.items()}
+    return lambda rng: Mutator(rng, newest, contrib)

@@ -13,7 +13,7 @@ from ort_roundtrip.locations import suite_root
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.session import Session
 from ort_roundtrip.search.backend import Guide
-from ort_roundtrip.search.corpus import corpus
+from ort_roundtrip.search.corpus import corpus, families
 from ort_roundtrip.search.timeable import timeable_models
 from ort_roundtrip.strategies import draw_for
 from ort_roundtrip.values.models import ModelFile
@@ -55,9 +55,12 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         offer("own_model", [*own])
     if "timed_model" in wanted:
         offer("timed_model", [*_timed(session).items(), *own])
-    if "pattern" in wanted:
+    if "near_misses" in wanted:
+        groups = families(session.run.focus)
+        metafunc.parametrize("near_misses", groups.values(), ids=groups, indirect=True)
+    if "pattern_case" in wanted:
         chosen = corpus(session.run.focus, session.settings.seed)
-        offer("pattern", [*chosen.items()])
+        offer("pattern_case", [*chosen.items()])
     if "pinned_case" in wanted:
         paths = sorted((suite_root() / "fixtures" / "cases").glob("*.json"))
         paths += [entry.pinned_case for entry in session.run.ledger.entries]
@@ -94,7 +97,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             return False
         if item.get_closest_marker("needs_baseline") and not settings.baseline:
             return False
-        if "mutants" in fixtures and not Guide.focus.patterns:
+        if {"near_misses", "pattern_case"} & {*fixtures} and not Guide.focus.patterns:
             return False
         if not settings.explore:
             return "search" not in fixtures

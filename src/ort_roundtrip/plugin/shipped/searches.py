@@ -3,13 +3,15 @@
 from collections.abc import Callable
 
 import pytest
+from hypothesis import settings
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.examples import seeded
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
+from ort_roundtrip.search.corpus import mutants_per_pattern
 from ort_roundtrip.workflows.investigation import Lead
-from ort_roundtrip.workflows.mutants import check_mutants
+from ort_roundtrip.workflows.mutants import check_near_misses
 from ort_roundtrip.workflows.search import explore
 
 
@@ -30,11 +32,11 @@ def search(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callable[[],
 
 
 @pytest.fixture
-def mutants(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callable[[], None]:
-    """Check some mutants of the patterns in focus, then fail with each new finding."""
-    session = activate(request.config)
-    seed = session.seed_for(request.node)
-    return lambda: _fail_with(check_mutants(session.run, seed))
+def near_misses(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callable[[], None]:
+    """Check mutants of one family of patterns, then fail with each new finding."""
+    run = activate(request.config).run
+    count = mutants_per_pattern(run.focus, settings().max_examples)
+    return lambda: _fail_with(check_near_misses(run, request.param, count))
 
 
 def _fail_with(leads: list[Lead]) -> None:

@@ -1,0 +1,100 @@
+"""Make the valid mutants of a pattern, each one once."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cache
+from random import Random
+from typing import NamedTuple
+
+import ort_roundtrip.graphs.mutations  # noqa: F401 (registers the mutations)
+from ort_roundtrip.graphs.mutations.registry import MUTATIONS, Change, Parent, Setting
+from ort_roundtrip.graphs.mutations.session import at_opset
+from ort_roundtrip.graphs.mutations.shapes import SQUARED, equal_sizes, resized
+from ort_roundtrip.graphs.patterns import patterns
+from ort_roundtrip.graphs.schemas import Schema
+from ort_roundtrip.graphs.sketch import Sketch, sketch_of
+from ort_roundtrip.graphs.sketch_text import checked, text_of
+
+# How often a mutant gets equal dimensions though it is valid without.
+_SHARE_SQUARED = 0.1
+
+
+class Variant(NamedTuple):
+    """A pattern after some mutations, each given as its kind and what it changed."""
+
+    pattern: str
+    mutations: tuple[str, ...]
+    parent: Parent
+    text: str
+    # It has passed before, and is drawn again to meet other storage, shapes and options.
+    has_run: bool = False
+    is_static: bool = False
+
+    @property
+    def config(self) -> Mapping[str, str]:
+        return self.parent.sketch.config
+
+
+@cache
+def _sketches(newest_opset: int) -> dict[str, Sketch]:
+    written = {name: sketch_of(pattern) for name, pattern in patterns().items()}
+    return {name: at_opset(each, min(each.opset, newest_opset)) for name, each in written.items()}
+
+
+class Mutator:
+    def __init__(self, rng: Random, newest_opset: int, contrib: Mapping[str, Schema]) -> None:
+        self._rng, self._sketches = rng, _sketches(newest_opset)
+        self._setting = Setting(rng, newest_opset, contrib, [*self._sketches.items()])
+        self._seen: set[int] = set()
+
+    def root(self, pattern: str) -> Variant | None:
+        """The pattern as it is. None if it needs a newer opset."""
+        return self._variant(pattern, (), self._sketches[pattern])
+
+    def singles(self, root: Variant) -> Iterator[Variant]:
+        for kind, change in self._in_order(root.parent):
+            if child := self._child(root, kind, change):
+                yield child
+
+    def any_child(self, elder: Variant) -> Variant | None:
+        (kind,) = self._rng.choices(list(MUTATIONS), [each.share for each in MUTATIONS.values()])
+        changes = list(MUTATIONS[kind].propose(elder.parent))
+        return self._child(elder, kind, self._rng.choice(changes)) if changes else None
+
+    def _in_order(self, parent: Parent) -> list[tuple[str, Change]]:
+        """The kinds of mutation take turns, and each visits every site before it returns."""
+        ranked = []
+        for kind, (propose, share) in MUTATIONS.items():
+            changes = list(propose(parent))
+            self._rng.shuffle(changes)
+            visits: Counter[str] = Counter()
+            by_visit: list[tuple[int, int, Change]] = []
+            for change in changes:
+                visits[change.site] += 1
+                by_visit.append((visits[change.site], len(by_visit), change))
+            for place, (_, _, change) in enumerate(sorted(by_visit)):
+                ranked.append(((place + self._rng.random()) / share, kind, change))
+        return [(kind, change) for _, kind, change in sorted(ranked, key=lambda each: each[0])]
+
+    def _child(self, elder: Variant, kind: str, change: Change) -> Variant | None:
+        """A change that does not fit the sizes is tried again with all of them equal."""
+        mutations = (*elder.mutations, f"{kind}: {change.site} {change.choice}".strip())
+        plain = [(mutations, change.sketch)]
+        square = resized(change.sketch, equal_sizes(elder.parent))
+        squared = [((*mutations, SQUARED), square)] if square != change.sketch else []
+        tries = squared + plain if self._rng.random() < _SHARE_SQUARED else plain + squared
+        for labels, sketch in tries:
+            if variant := self._variant(elder.pattern, labels, sketch):
+                identity = hash((variant.text, *variant.config.items()))
+                is_new = identity not in self._seen
+                self._seen.add(identity)
+                return variant if is_new and sketch != elder.parent.sketch else None
+        return None
+
+    def _variant(self, pattern: str, mutations: tuple[str, ...], sketch: Sketch) -> Variant | None:
+        sketch = sketch.pruned()
+        infos = checked(sketch) if sketch.opset <= self._setting.newest_opset else None
+        if infos is None:
+            return None
+        parent = Parent(sketch, infos, self._setting)
+        return Variant(pattern, mutations, parent, text_of(sketch, infos))
