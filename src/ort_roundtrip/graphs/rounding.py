@@ -71,6 +71,8 @@ class Flow:
                 yield "has a scale of zero"
             if node.op_type == "Dropout" and any(map(self._values.get, node.input[2:])):
                 yield "is random"
+            if node.op_type == "Range" and any(np.ndim(self._values.get(n, 0)) for n in node.input):
+                yield "gives a Range a vector"
             if first is None or result is None or result.dtype.kind not in "iu":
                 continue
             if node.op_type == "Cast" and first.dtype.kind == "f":
@@ -129,14 +131,20 @@ class Flow:
                 yield Nudge(node.input[0], _HALF_STEP * _largest(operands[1]), at)
         elif node.op_type not in (*_PRODUCTS, "MatMulNBits"):
             return
-        elif source := self._dequantizer(node.input[0]):
-            if self._quantizes_weights(node):
-                yield from self._of_quantized_weights(node, at, source)
-        elif node.op_type == "MatMulNBits" or (
-            "Conv" not in node.op_type and self._dequantizer(node.input[1])
-        ):
+        elif (source := self._dequantizer(node.input[0])) and self._quantizes_weights(node):
+            yield from self._of_quantized_weights(node, at, source)
+        elif self._may_round_activations(node):
             # MatMulNBits may round its activations to 8 bits, as it does by default once fused.
             yield Nudge(node.input[0], _HALF_STEP * _largest(operands[0]) / _INT8_MAX, at)
+
+    def _may_round_activations(self, node: NodeProto) -> bool:
+        if node.op_type == "MatMulNBits":
+            return True
+        maker = self._makers.get(node.input[0])
+        is_direct = maker is not None and maker.op_type == "DequantizeLinear"
+        left = self._quantized(node.input[0]) if is_direct else None
+        has_8_bits = left is not None and left.dtype.itemsize == 1
+        return not ("Conv" in node.op_type or has_8_bits) and bool(self._dequantizer(node.input[1]))
 
     def _of_quantized_weights(self, node: NodeProto, at: int, source: NodeProto) -> Iterator[Nudge]:
         if maker := self._dequantizer(node.input[1]):

@@ -1,4 +1,4 @@
-"""The element type and the rank of each value, as far as inference can tell."""
+"""The element type and the shape of each value, as far as inference can tell."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -15,7 +15,16 @@ _LARGEST_KEPT = 2048
 
 class ValueType(NamedTuple):
     dtype: str
-    rank: int | None
+    # A dimension is its size, its name, or "" if it has neither.
+    shape: tuple[int | str, ...] | None
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def may_be_several(self) -> bool:
+        return any(size != 1 for size in self.shape or ())
 
 
 def dtype_name(code: int) -> str:
@@ -41,7 +50,7 @@ def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
 def value_types(light: onnx.ModelProto) -> dict[str, ValueType]:
     """By name, in any graph. A name that two graphs share has the type of either."""
     found = {
-        held.name: ValueType(dtype_name(held.tensor.data_type), len(held.tensor.dims))
+        held.name: ValueType(dtype_name(held.tensor.data_type), tuple(held.tensor.dims))
         for held in held_tensors(light)
         if held.place == "initializer"
     }
@@ -51,6 +60,10 @@ def value_types(light: onnx.ModelProto) -> dict[str, ValueType]:
     for graph in (body for body in bodies(light) if isinstance(body, onnx.GraphProto)):
         for value in (*graph.input, *graph.value_info, *graph.output):
             if (tensor := value.type.tensor_type).elem_type:
-                rank = len(tensor.shape.dim) if tensor.HasField("shape") else None
-                found[value.name] = ValueType(dtype_name(tensor.elem_type), rank)
+                sizes = (
+                    d.dim_value if d.HasField("dim_value") else d.dim_param
+                    for d in tensor.shape.dim
+                )
+                shape = tuple(sizes) if tensor.HasField("shape") else None
+                found[value.name] = ValueType(dtype_name(tensor.elem_type), shape)
     return found

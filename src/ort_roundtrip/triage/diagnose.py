@@ -23,6 +23,8 @@ from ort_roundtrip.values.outcome import Finding
 # Whether turning off all of these passes and rules cures the failure.
 Cures = Callable[[Sequence[str]], bool]
 
+_MOST_GUILTY = 6
+
 
 def diagnosed(
     failed: Record, finding: Finding, seconds: float, likely: Sequence[str] = ()
@@ -45,6 +47,9 @@ def diagnosed(
         passes = list(likely)
     elif "optimizer-off" in suited and cures("optimizer-off"):
         passes = _guilty(failed, lambda names: bool(names) and cures(" ".join(["disable", *names])))
+    if len(passes) > _MOST_GUILTY:
+        # A fault that comes and goes seems to be cured by whatever was tried.
+        passes = []
     if passes:
         suited.remove("optimizer-off")
     return replace(finding, passes=tuple(passes), cures=tuple(filter(cures, suited)))

@@ -9,9 +9,10 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from ort_roundtrip.graphs.dtypes import Array
-from ort_roundtrip.shapes.types import value_types, without_weights
+from ort_roundtrip.shapes.types import ValueType, value_types, without_weights
 from ort_roundtrip.storage.tensors import is_external
 from ort_roundtrip.storage.walk import bodies, held_tensors
+from ort_roundtrip.triage.quantization_facts import quantization_facts
 
 _MOST_ELEMENTS = 64
 _MOST_INPUTS = 10
@@ -34,14 +35,18 @@ def node_facts(model: onnx.ModelProto) -> Iterator[str]:
         yield ":variable" if name not in held else ":overridable" if name in fed else ":constant"
         if name in types:
             yield from (f":{types[name].dtype}", f":rank={types[name].rank}")
+            yield from [":several"] if types[name].may_be_several else []
         if (values := small.get(name)) is not None:
             yield from [f"={values.item():g}"] if values.size == 1 else []
             yield from [":negative"] if (values < 0).any() else []
 
+    yield from quantization_facts(nodes, types, {name: small.get(name) for name in held - fed})
     for node in nodes:
         op = node.op_type
         yield f"{op}:outputs={sum(map(bool, node.output))}"
         yield from (f"{op}:{types[n].dtype}" for n in (*node.input, *node.output) if n in types)
+        if _widens(node, types, held):
+            yield f"{op}:widens"
         if any(uses[name] > 1 for name in node.output if name):
             yield f"{op}:shared"
         for position, name in enumerate([*node.input, *[""] * (_MOST_INPUTS - len(node.input))]):
@@ -54,6 +59,13 @@ def node_facts(model: onnx.ModelProto) -> Iterator[str]:
             yield f"{op}.{attribute.name}"
             if (value := _spelled(attribute)) is not None:
                 yield f"{op}.{attribute.name}={value}"
+
+
+def _widens(node: onnx.NodeProto, types: dict[str, ValueType], held: set[str]) -> bool:
+    """Its result has another shape than any of the operands that are computed or fed."""
+    data = [name for name in node.input if name and name not in held]
+    result, *operands = (types[n].shape if n in types else None for n in (node.output[0], *data))
+    return result is not None and None not in operands and result not in operands
 
 
 def _small_constants(model: onnx.ModelProto) -> dict[str, Array]:

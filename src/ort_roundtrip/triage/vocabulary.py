@@ -20,6 +20,7 @@ from ort_roundtrip.graphs.registry import BLOCKS
 from ort_roundtrip.shapes.types import dtype_name
 from ort_roundtrip.triage.facts import CASE_FACTS, OUTLINE_FACTS
 from ort_roundtrip.triage.file_facts import FILE_FACTS
+from ort_roundtrip.triage.quantization_facts import QUANTIZATION_FACTS
 from ort_roundtrip.values.base import Value
 from ort_roundtrip.values.case import Options
 from ort_roundtrip.values.models import Block, Recipe
@@ -77,4 +78,4 @@ def require_fact(fact: str) -> None:
         if choices and all(isinstance(choice, str | bool) for choice in choices):
             require_among(value, choices, key)
     else:
-        require_among(fact, (*FILE_FACTS, *OUTLINE_FACTS, *CASE_FACTS), "fact")
+        require_among(fact, (*FILE_FACTS, *OUTLINE_FACTS, *CASE_FACTS, *QUANTIZATION_FACTS), "fact")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import combinations
 
 from onnx import TensorProto as T
 
@@ -50,6 +51,19 @@ def retype(parent: Parent) -> Iterator[Change]:
             yield Change(f"every {type_name(code)} to {type_name(other)}", "", changed)
             for group in alike if len(alike) > 1 else ():
                 yield Change(group[0], type_name(other), _retyped(parent, group, other))
+    yield from _exchanges(parent)
+
+
+def _exchanges(parent: Parent) -> Iterator[Change]:
+    """Two types trade places, so that whatever led from one to the other leads back."""
+    named: dict[int, list[str]] = {}
+    for name, info in parent.infos.items():
+        named.setdefault(info.type, []).append(name)
+    for one, other in combinations(sorted(named.keys() & _OTHERS.keys()), 2):
+        if one in _OTHERS[other] and other in _OTHERS[one]:
+            half = replace(parent, sketch=_retyped(parent, named[one], other))
+            site = f"{type_name(one)} and {type_name(other)}"
+            yield Change(site, "exchanged", _retyped(half, named[other], one))
 
 
 def _type_groups(parent: Parent) -> list[list[str]]:
@@ -73,7 +87,8 @@ def _retyped(parent: Parent, names: Collection[str], code: int) -> Sketch:
     sources = {name: _converted(s, code) for name, s in sketch.sources.items() if name in names}
     if not is_float(code) and any(node.op in ("Div", "Mod") for node in sketch.nodes):
         # An integer divided by zero is undefined, and ends the process.
-        sources |= {n: s._replace(span=(1, 8)) for n, s in sources.items() if not s.values}
+        drawn = [n for n in sources if is_float(sketch.sources[n].type) and not sources[n].values]
+        sources |= {name: sources[name]._replace(span=(1, 8)) for name in drawn}
     nodes = tuple(
         node._replace(
             attributes={k: code if k in _TYPE_ATTRIBUTES else v for k, v in node.attributes.items()}

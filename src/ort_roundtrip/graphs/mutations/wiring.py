@@ -84,17 +84,21 @@ def _spliced(parent: Parent, chains: Any, constants_too: bool) -> Iterator[Chang
         is_constant = source is not None and source.role != "input"
         if not info.type or (is_constant and not (constants_too and is_float(info.type))):
             continue
+        # The order of the nodes decides which of two rewrites comes first.
+        made = next((at + 1 for at, node in enumerate(sketch.nodes) if name in node.outputs), 0)
+        places = {made: " early", uses[0][0] if uses else len(sketch.nodes): ""}
         options = list(chains(info.type, parent.shape(name)))
         for links in parent.rng.sample(options, 1) if is_constant else options:
             base = sketch
             if sketch.opset < _LINKS_OPSET - 2 and any(constants for _, constants, _ in links):
                 base = at_opset(sketch, _LINKS_OPSET)
-            changed, result = _linked(base, uses[0][0] if uses else len(base.nodes), name, links)
-            for at, slot in uses:
-                changed = changed.with_input(at + len(links), slot, result)
-            outputs = tuple(result if each == name else each for each in sketch.outputs)
-            label = "+".join(op for op, _, _ in links)
-            yield Change(f"after {name}", label, replace(changed, outputs=outputs))
+            for place, when in places.items():
+                changed, result = _linked(base, place, name, links)
+                for at, slot in uses:
+                    changed = changed.with_input(at + len(links), slot, result)
+                outputs = tuple(result if each == name else each for each in sketch.outputs)
+                label = "+".join(op for op, _, _ in links) + when
+                yield Change(f"after {name}", label, replace(changed, outputs=outputs))
 
 
 @mutation(share=8)
