@@ -129,11 +129,11 @@ class Flow:
             # Two pairs in a row become one, so even the first is then rounded otherwise.
             if node.input[0] in inexact or self._leads_to_quantizer(node):
                 yield Nudge(node.input[0], _HALF_STEP * _largest(operands[1]), at)
-        elif node.op_type not in (*_PRODUCTS, "MatMulNBits"):
+        if node.op_type not in (*_PRODUCTS, "MatMulNBits"):
             return
-        elif (source := self._dequantizer(node.input[0])) and self._quantizes_weights(node):
+        if (source := self._dequantizer(node.input[0])) and self._quantizes_weights(node):
             yield from self._of_quantized_weights(node, at, source)
-        elif self._may_round_activations(node):
+        if self._may_round_activations(node):
             # MatMulNBits may round its activations to 8 bits, as it does by default once fused.
             yield Nudge(node.input[0], _HALF_STEP * _largest(operands[0]) / _INT8_MAX, at)
 
