@@ -125,10 +125,11 @@ class Flow:
 
     def _of_operands(self, node: NodeProto, at: int, inexact: set[str]) -> Iterator[Nudge]:
         operands = [self._values.get(name, np.zeros(())) for name in node.input]
-        if node.op_type == "QuantizeLinear":
-            # Two pairs in a row become one, so even the first is then rounded otherwise.
-            if node.input[0] in inexact or self._leads_to_quantizer(node):
-                yield Nudge(node.input[0], _HALF_STEP * _largest(operands[1]), at)
+        # Two pairs in a row become one, so even the first is then rounded otherwise.
+        if node.op_type == "QuantizeLinear" and (
+            node.input[0] in inexact or self._leads_to_quantizer(node)
+        ):
+            yield Nudge(node.input[0], _HALF_STEP * _largest(operands[1]), at)
         if node.op_type not in (*_PRODUCTS, "MatMulNBits"):
             return
         if (source := self._dequantizer(node.input[0])) and self._quantizes_weights(node):
