@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import venv
 import zipfile
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,6 +22,7 @@ import pytest
 
 from ort_roundtrip.cli import main
 
+CHECKOUT = Path(__file__).parents[2]
 # Python only prints an error in a .pth file, and a runtime that lost its fault would pass.
 _START_UP = """\
 import os, traceback
@@ -163,6 +166,15 @@ class Shell:
         self.folder = folder
         self._numbers = count(1)
 
+    @cached_property
+    def _hypothesis(self):
+        """Without this run's cache, each one would spend a second parsing our source again."""
+        home = self.folder.with_name(f"{self.folder.name}-hypothesis")
+        cache = Path(os.environ.get("HYPOTHESIS_STORAGE_DIRECTORY", ".hypothesis"), "constants")
+        if (CHECKOUT / cache).is_dir():
+            shutil.copytree(CHECKOUT / cache, home / "constants", dirs_exist_ok=True)
+        return home
+
     def command(self, name, *arguments, **how):
         """`ort-roundtrip NAME ARGUMENTS`. The suite is `command("run", "-k", ...)`."""
         words = (sys.executable, "-m", "ort_roundtrip", name, *arguments)
@@ -184,6 +196,7 @@ class Shell:
         # What this pytest run says of itself must not reach the one inside it.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
         ours = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONUTF8": "1", "NO_COLOR": "1"}
+        ours["HYPOTHESIS_STORAGE_DIRECTORY"] = str(self._hypothesis)
         with subprocess.Popen(
             [*map(str, words), *([f"--ort-out={out}"] if reports else [])],
             cwd=cwd or self.folder,
