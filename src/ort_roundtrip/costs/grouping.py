@@ -58,7 +58,8 @@ def _are_kin(one: Reading, other: Reading) -> bool:
 def blame_all(bench: Bench, screening: Screening) -> Iterator[Blamed]:
     crowd = set(_crowds(screening))
     for suspect in screening.suspects:
-        yield Blamed(suspect, ANY if suspect in crowd else _blame(bench, suspect))
+        if blame := ANY if suspect in crowd else blame_of(bench, suspect):
+            yield Blamed(suspect, blame)
 
 
 def _crowds(screening: Screening) -> Iterator[Reading]:
@@ -73,7 +74,8 @@ def _crowds(screening: Screening) -> Iterator[Reading]:
             yield from (each for each in suspects if each.ratio < usual * _STANDS_OUT)
 
 
-def _blame(bench: Bench, suspect: Reading) -> str:
+def blame_of(bench: Bench, suspect: Reading) -> str:
+    """Empty for the nodes that a new rewrite adds, which is judged by its time alone."""
     workload, metric = suspect.workload, suspect.metric
     names = sorted(workload.operators)
     if metric == "run" or not workload.subjects:
@@ -81,6 +83,8 @@ def _blame(bench: Bench, suspect: Reading) -> str:
             plans = plans_of(bench, laid)
             if metric == "run":
                 names = _slower_part(bench, laid, plans) or names
+            elif metric == "nodes" and plans.new_passes and not plans.lost_passes:
+                names = []
             elif metric == "nodes":
                 names = plans.lost_passes or sorted(plans.new_kernels) or names
             else:

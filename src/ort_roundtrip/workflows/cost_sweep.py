@@ -7,7 +7,7 @@ from dataclasses import replace
 from ort_roundtrip.costs.bench import MISHAPS, Bench, open_bench
 from ort_roundtrip.costs.confirm import Trial, confirm
 from ort_roundtrip.costs.gauge import TIMES
-from ort_roundtrip.costs.grouping import Blamed, blame_all, grouped
+from ort_roundtrip.costs.grouping import ANY, Blamed, blame_all, blame_of, grouped
 from ort_roundtrip.costs.screen import Reading, Screening, look, screen
 from ort_roundtrip.costs.verdicts import cost_row
 from ort_roundtrip.costs.workloads.graphs import step_workloads
@@ -146,12 +146,18 @@ def _shrunk(run: Run, bench: Bench, blamed: Blamed) -> Workload:
     if is_large or workload.against == "step" or entry_for(run, blamed, suspect.ratio):
         return workload
 
+    def is_alike(reading: Reading) -> bool:
+        if suspect.metric != "nodes" and reading.ratio < least:
+            return False
+        # A part of a pattern may have grown for another reason than the whole has.
+        is_sure = workload.subjects or blamed.blame == ANY
+        return bool(is_sure or {*blame_of(bench, reading).split("+")} & {*blamed.blame.split("+")})
+
     def still_grows(case: Case) -> bool:
         readings: list[Reading] = []
         with suppress(*MISHAPS):
             readings = look(bench, replace(workload, case=case), [suspect.metric], margin)
-        is_count = suspect.metric == "nodes"
-        return any(r.has_grown(margin) and (is_count or r.ratio >= least) for r in readings)
+        return any(each.has_grown(margin) and is_alike(each) for each in readings)
 
     smallest = replace(workload, case=shrink(workload.case, still_grows, _SHRINK_SECONDS))
     if smallest.model.text == workload.model.text:
