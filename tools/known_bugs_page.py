@@ -45,7 +45,7 @@ def costs() -> list[str]:
         "",
         "What [the cost sweep](costs.md) found between neighbouring releases. A growth is the "
         "largest ratio of any workload, on one processor. Each range comes from measuring the "
-        "pinned case on some of the releases, by halving.",
+        "pinned case on each release from 1.24.4.",
         "",
         "| id and pinned case | what grew | growth | releases | upstream |",
         "|---" * 5 + "|",

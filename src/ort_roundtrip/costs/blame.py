@@ -39,6 +39,9 @@ class Plan:
     kernels: Counter[str]
 
 
+_UNKNOWN = Plan(frozenset(), Counter())
+
+
 @dataclass(frozen=True)
 class Plans:
     baseline: Plan
@@ -69,6 +72,9 @@ def _missing(these: frozenset[str], others: frozenset[str]) -> list[str]:
 
 def plans_of(bench: Bench, laid: Laid) -> Plans:
     plans = list(map(_plan, bench.gauges(laid.workload), laid.sides))
+    if any(plan is _UNKNOWN for plan in plans):
+        # One side does not save this model, so nothing can be said of what differs.
+        return Plans(_UNKNOWN, _UNKNOWN)
     # The log names only the pass that holds a rule. A pattern says which rules it is there for.
     rules = frozenset(RULES).intersection(laid.workload.topics)
     for at, plan in enumerate(plans):
@@ -87,7 +93,7 @@ def _plan(gauge: Gauge, model: Loadable) -> Plan:
         del saved.functions[:]
         kernels = Counter(node.op_type for body in bodies(saved) for node in body.node)
         return Plan(frozenset(fired(gauge.log())), kernels)
-    return Plan(frozenset(), Counter())
+    return _UNKNOWN
 
 
 def slowest_kernel(bench: Bench, laid: Laid) -> tuple[str, float, float] | None:
