@@ -77,6 +77,9 @@ def complaints(entry: Entry, ledger: Ledger, runtimes: Runtimes, shown: set[str]
         if not any(script_shows(bundle, failed) for _ in tries):
             return
         shown.add(entry.id)
+        if failed.is_held_to_cpu and not failed.last.step and failed.failure.check:
+            # Only the CPU provider's answers show it, and a plain file is not held to those.
+            return
         try:
             plain = explained(as_plain_file(failed, folder), entry, ledger, runtimes, stack)
         except InputError as error:

@@ -7,9 +7,10 @@ import pytest
 
 from ort_roundtrip import Externalize
 
-pytestmark = pytest.mark.only_on("cpu")
+pytestmark = pytest.mark.only_on("cpu", "webgpu")
 
 
+@pytest.mark.only_on("cpu")
 def test_rewrite_survives_fixing_and_saving(roundtrip, pattern_case):
     trip = roundtrip(pattern_case).externalize(Externalize(threshold=0))
     trip.fix_shapes().save().reload().assert_matches_baseline()

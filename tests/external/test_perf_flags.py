@@ -7,6 +7,9 @@ import pytest
 
 from ort_roundtrip import Block, Options, OrtSave, Recipe
 
+# Only its kernels save what they pack.
+on_cpu = pytest.mark.only_on("cpu")
+
 SIZE = 4096
 # At this level each operator stays itself, and keeps the weight that it was given.
 BASIC = Options("basic")
@@ -36,6 +39,7 @@ def test_opt_weight_min_size_holds_to_the_byte(roundtrip, saved_weights, size):
     assert size - 1 in saved.inline
 
 
+@on_cpu
 @pytest.mark.parametrize("block", PREPACKED.values(), ids=PREPACKED)
 def test_opt_save_prepacks_writes_prepacks_that_reload(roundtrip, saved_weights, block):
     saved = saved_weights(roundtrip(Recipe((block,)), BASIC).save(WITH_PREPACKS))
@@ -47,12 +51,14 @@ def test_no_prepacks_are_written_unless_asked_for(roundtrip, saved_weights):
     assert (saved.external, saved.prepacked) == ([SIZE], [])
 
 
+@on_cpu
 def test_a_weight_that_stays_inline_gets_no_prepack(roundtrip, saved_weights):
     model = Recipe((Block("matmul", 512), Block("matmul", SIZE)))
     saved = saved_weights(roundtrip(model, BASIC).save(WITH_PREPACKS))
     assert (saved.inline, saved.prepacked) == ([512], [SIZE])
 
 
+@on_cpu
 @pytest.mark.large
 def test_opt_data_saves_a_model_over_2_gb(roundtrip, saved_weights, large_model):
     assert sum(saved_weights(roundtrip(large_model).save(WITH_PREPACKS)).prepacked) > 2**31

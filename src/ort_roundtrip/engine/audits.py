@@ -51,7 +51,9 @@ def _audits(record: Record) -> _Audits:
         case OrtSave(format="onnx"):
             # With no data file of its own, the saved model goes on using the source's.
             yield from _saved(record, step.min_size if step.data_file else None, not step.data_file)
-            if step.data_file and step.prepacks and record.case.options.prepacking:
+            # Only the CPU provider's kernels save what they pack.
+            packs = record.case.options.prepacking and record.runtimes.runtime.provider.is_cpu
+            if step.data_file and step.prepacks and packs:
                 yield _missing_prepacks(stage.model)
         case Compile():
             min_size = step.min_size if step.weights == "data-file" else None

@@ -254,6 +254,12 @@ def _constant_weights(case: Case) -> Case:
     return _edit(case, "constant")
 
 
+@_experiment("with the provider's option {}")
+def _provider_option(case: Case, *pairs: str) -> Case:
+    chosen = dict(case.options.provider_options) | dict(p.partition("=")[::2] for p in pairs)
+    return replace(case, options=replace(case.options, provider_options=tuple(chosen.items())))
+
+
 @_experiment("with an Identity before each {}")
 def _separate(case: Case, *operators: str) -> Case:
     return _disable(_edit(case, "separate", *operators), "EliminateIdentity")

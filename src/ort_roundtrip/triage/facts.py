@@ -55,6 +55,8 @@ def _case_facts(failed: Record) -> Iterator[str]:
     if failed.last.outputs or failed.failure.symptom == "crash":
         yield "outputs"
     yield from (f"config={key}" for key, _ in case.options.config)
+    given = {**failed.runtimes.runtime.provider.options, **dict(case.options.provider_options)}
+    yield from (f"provider-option={key}={value}" for key, value in given.items())
     load = getattr(failed.last.step, "load", "path")
     yield from (f"load={each}" for each in (load, IN_PLACE.get(load, load)))
     for step in case.steps[: failed.steps_begun]:

@@ -28,7 +28,7 @@ from ort_roundtrip.values.steps import Step
 
 _STEPS = {step.tag: step for step in Step.__subclasses__()}
 # Any operator's name will do, as a provider or a model may bring its own.
-_OF_A_NODE = re.compile(r"(op=|config=|ir=)\S+|[A-Z*][\w*]*[>:.]\S+")
+_OF_A_NODE = re.compile(r"(op=|config=|provider-option=|ir=)\S+|[A-Z*][\w*]*[>:.]\S+")
 _MOST_OFFERED = 12
 
 

@@ -12,10 +12,12 @@ from xdist.scheduler import LoadGroupScheduling
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.session import Session
+from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.corpus import corpus, families
 from ort_roundtrip.search.timeable import timeable_models
 from ort_roundtrip.strategies import draw_for
+from ort_roundtrip.triage.ledger import shipped_entries
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.workflows.cost_ledger import pinned_costs
 
@@ -64,7 +66,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "pinned_case" in wanted:
         paths = sorted((suite_root() / "fixtures" / "cases").glob("*.json"))
         paths += [entry.pinned_case for entry in session.run.ledger.entries]
-        offer("pinned_case", [*{path.stem: path for path in paths if path.is_file()}.items()])
+        present = (session.run.runtimes.runtime.provider.name, provider_named("cpu").name)
+        foreign = {entry.id for entry in shipped_entries() if entry.provider not in present}
+        paths = [path for path in paths if path.is_file() and path.stem not in foreign]
+        offer("pinned_case", [*{path.stem: path for path in paths}.items()])
     if "pinned_cost" in wanted:
         offer("pinned_cost", [(cost.id, cost) for cost in pinned_costs(session.run)])
     if "search" in wanted:

@@ -40,16 +40,19 @@ result = started, is_moved, os.path.exists(context)
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "only_on(provider, built_into=None): skip on other providers, or other releases"
+        "markers", "only_on(*providers, built_into=None): skip on other providers, or releases"
     )
     config.addinivalue_line("markers", "on_a_device: needs a provider with memory of its own")
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
+    is_timed = "timed_model" in getattr(item, "fixturenames", ())
+    if is_timed and activate(item.config).run.runtimes.runtime.is_on_a_software_driver:
+        pytest.skip("this would time the software driver, and not the provider")
     if marker := item.get_closest_marker("only_on"):
         runtime = activate(item.config).run.runtimes.runtime
-        if runtime.provider.name != provider_named(marker.args[0]).name:
-            pytest.skip(f"needs --ort-provider={marker.args[0]}")
+        if runtime.provider.name not in (provider_named(name).name for name in marker.args):
+            pytest.skip(f"needs --ort-provider={' or '.join(marker.args)}")
         # A plugin has a code base and versions of its own.
         if (releases := marker.kwargs.get("built_into")) and (
             runtime.provider.is_plugin or runtime.version.base_version not in SpecifierSet(releases)

@@ -36,6 +36,9 @@ def near_misses(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callabl
     """Check mutants of one family of patterns, then fail with each new finding."""
     run = activate(request.config).run
     count = mutants_per_pattern(run.focus, settings().max_examples)
+    if not (run.runtimes.runtime.provider.is_cpu or run.focus.words):
+        # Only the patterns themselves: on a device, each mutant would have shaders to compile.
+        count = 0
     return lambda: _fail_with(check_near_misses(run, request.param, count))
 
 
