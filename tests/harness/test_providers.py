@@ -5,6 +5,11 @@ MIGraphX needs an AMD GPU, so here the CPU provider plays its part.
 
 import pytest
 
+from ort_roundtrip import Block, Case, Options, Recipe, Reload
+from ort_roundtrip.engine.record import Runtimes
+from ort_roundtrip.runtime.runtime import open_runtime
+from ort_roundtrip.triage.triage import Triage
+
 SIMULATED = """
 NAME, CPU = "MIGraphXExecutionProvider", "CPUExecutionProvider"
 loads, takes, stream = True, lambda session: True, lambda data: data
@@ -13,6 +18,7 @@ ort.get_available_providers = lambda: [NAME, CPU]
 class Simulated(ort.InferenceSession):
     def __init__(self, given, options, providers, **keywords):
         super().__init__(given, options, providers=[CPU], **keywords)
+        self.is_on_device = providers != [CPU]
         if os.environ.get("ORT_MIGRAPHX_DUMP_MODEL_OPS") == "1" and stream:
             with open(self.model.graph.name + ".onnx", "wb") as dump:
                 dump.write(stream(self.model.SerializeToString()))
@@ -46,6 +52,18 @@ def test_a_sound_dump_passes(on_migraphx):
     ran = on_migraphx(DUMP)
     assert (ran.code, ran.report["cases"]["passed"]) == (0, 1), ran.output
     assert ran.report["runtime"]["provider"] == "MIGraphXExecutionProvider"
+    assert [*ran.report["nodes_run"]] == ["MIGraphXExecutionProvider"]
+    assert "nodes (100%)" in ran.output
+
+
+def test_a_device_that_is_wrong_in_every_session_is_a_finding(plant):
+    fault = "def on_run(session, outputs):\n    outputs[0] = outputs[0] + session.is_on_device"
+    # Too large for onnx.reference.
+    case = Case(Recipe((Block(size=65_536),)), (Reload(),), Options("off"))
+    with open_runtime(str(plant(SIMULATED + fault)), "migraphx") as runtime:
+        finding = Triage(Runtimes(runtime, runtime)).outcome(case).finding
+    assert (finding.stage, finding.symptom) == ("baseline", "wrong-value")
+    assert "those of the CPU provider" in finding.message
 
 
 @pytest.mark.parametrize(
