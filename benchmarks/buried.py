@@ -70,7 +70,8 @@ def pinned_faults() -> Iterator[Fault]:
         if "wrong-value" not in entry.symptoms or not passes or not entry.pinned_case.is_file():
             continue
         case = read_pinned(entry.pinned_case)
-        if isinstance(case.model, Mutant):
+        # `check` cannot be told to turn another pass off first.
+        if isinstance(case.model, Mutant) and not case.options.disabled:
             built, options = build_mutant(case.model, case.seed), case.options
             release = str(max(filter(entry.is_in_release, RELEASES)))
             feed = built.feeds((2,))

@@ -130,6 +130,37 @@ def test_amplified_rounding_passes_but_a_small_error_does_not(command, factor, c
         assert "It grows most at 'y' (Sin)" in output
 
 
+def test_the_branch_taken_is_compared_in_parts_though_it_shares_a_name_with_its_if(command):
+    copies = " ".join(f"v{n + 1} = Neg(v{n})" for n in range(8))
+    text = f"""(float[512] v0) => (float[512] y) {{ on = Constant<value = bool {{1}}>()
+        y = If(on) <else_branch = e () => (float[512] y) {{y = Relu(v0)}},
+            then_branch = t () => (float[512] y) {{{copies} near = %s(v8, k)
+                large = Mul(near, gain) y = Sin(large)}}>}}"""
+    first = write("a.onnx", text % "Div", gain=1e5, k=3)
+    second = write("b.onnx", text % "Mul", gain=1e5, k=1 / 3)
+    assert "starts at 'near' (Div -> Mul)" in command(
+        "compare", first, second, "--level=off", *QUICK
+    )
+
+
+@pytest.mark.parametrize(("factor", "code"), [(1 / 3, 0), (0.3334, 1)], ids=["rounding", "wrong"])
+def test_a_loop_is_allowed_what_it_amplifies(command, factor, code):
+    text = """(float[512] x) => (float[512] y) { turns = Constant<value = int64 {1}>()
+        y = Loop(turns, , x) <body = b (int64 i, bool c, float[512] v) => (bool d, float[512] w) {
+            d = Identity(c) near = %s(v, k) large = Mul(near, gain) w = Sin(large)}>}"""
+    first = write("a.onnx", text % "Div", gain=5e3, k=3)
+    second = write("b.onnx", text % "Mul", gain=5e3, k=factor)
+    assert "(Loop)" in command("compare", first, second, "--level=off", *QUICK, code=code)
+
+
+def test_a_wrong_fusion_under_an_earlier_name_is_named_with_all_its_nodes(command):
+    text = "(float[4, 4] x) => (float[4, 4] y) {p = MatMul(x, w) y = %s}"
+    first = write("a.onnx", text % "Mul(p, k)", w=np.eye(4), k=2)
+    second = write("b.onnx", text % "Identity(p)", w=3 * np.eye(4))
+    assert "Its nodes: MatMul 'p', Mul 'y'" in command("compare", first, second, *QUICK, code=1)
+    command("compare", first, write("b.onnx", text % "Identity(p)", w=2 * np.eye(4)), *QUICK)
+
+
 def test_compare_holds_each_output_to_the_users_own_measure(command):
     text = "(float[4, 64] x) => (float[4, 64] y, float[4, 64] z) {y = Mul(x, k) z = Relu(x)}"
     files = write("a.onnx", text, k=1), write("b.onnx", text, k=1.01)

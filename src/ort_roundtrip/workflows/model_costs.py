@@ -1,6 +1,6 @@
 """What a user's model costs: after each step, on another runtime, and against its budgets."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -31,6 +31,7 @@ from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row
 # One runtime against another is the timing that can fail a check, so it gets so much longer.
 RUNTIME_FACTOR = 15
 _NO_TIMES = "Leave out the timings with --timing-seconds=0."
+_LARGEST_TO_SAVE_AT_EACH_STEP = 1 << 29
 _LATENCY_LOOP = Loop(times=200, seconds=3)
 
 
@@ -89,7 +90,8 @@ class Costing:
     def _sizes_by_step(self) -> None:
         """On a real model, a step can honestly cost more."""
         stages = self.stages if len(self.stages) > 1 else {}
-        taken = self._footprints(self.record.runtimes.runtime, stages.values())
+        metrics = SIZES if self._bytes <= _LARGEST_TO_SAVE_AT_EACH_STEP else MEMORY
+        taken = self._footprints(self.record.runtimes.runtime, stages.values(), metrics)
         for (old, before), (name, after) in pairwise(zip(stages, taken, strict=True)):
             for row in self._note_sizes(name, old, "step", before, after):
                 # How much of a mapped file a run brings in depends on how the file was written.
@@ -110,13 +112,15 @@ class Costing:
         fails = [self._report_growth(row) for row in grown if row["metric"] in again]
         return not any(fails)
 
-    def _footprints(self, runtime: Runtime, stages: Iterable[Stage]) -> list[Costs]:
+    def _footprints(
+        self, runtime: Runtime, stages: Iterable[Stage], metrics: Collection[str] = SIZES
+    ) -> list[Costs]:
         record = self.record
         with Gauge(runtime, record.runtimes.timeout_for(record.source)) as gauge:
             models = (
                 Loadable(s.path, record.case.options, self._feed, s.overrides) for s in stages
             )
-            return [gauge.take(model, SIZES) for model in models]
+            return [gauge.take(model, metrics) for model in models]
 
     def _note_sizes(
         self, name: str, basis: str, against: Against, old: Costs, new: Costs
@@ -162,12 +166,16 @@ class Costing:
         record, options = self.record, self.plan.options
         runtime, timeout = record.runtimes.runtime, record.runtimes.timeout_for(record.source)
         if budget == "size-mb":
-            return sum(path.stat().st_size for path in record.untouched.files) / 1e6
+            return self._bytes / 1e6
         if budget == "memory-mb":
             model = Loadable(record.untouched.path, options, self._feed)
             return max(footprint(runtime, model, timeout, MEMORY).values()) / 1e6
         taken = take_figures(runtime, record.untouched, options, self._feed, _LATENCY_LOOP, timeout)
         return median(taken.latencies) * 1e3
+
+    @property
+    def _bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.record.untouched.files)
 
     @property
     def _feed(self) -> Feed:

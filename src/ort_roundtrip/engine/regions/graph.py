@@ -1,6 +1,7 @@
 """A graph from which any part can be cut out and run."""
 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -181,15 +182,30 @@ class Graph:
                 (feed if condition in feed else self.compute([condition], feed))[condition]
             )
             branch = helper.get_node_attr_value(node, "then_branch" if is_true else "else_branch")
-            # Two subgraphs may use one name for different values.
-            taken = {*self.places, *self.weights} - set(node.output)
-            if taken.isdisjoint(_defined(branch)) and _defined(branch).isdisjoint(node.output):
-                self.weights |= {tensor.name: tensor for tensor in branch.initializer}
-                self._sparse |= {each.values.name: each for each in branch.sparse_initializer}
-                ends = zip(branch.output, node.output, strict=True)
-                copies = [helper.make_node("Identity", [end.name], [name]) for end, name in ends]
-                at -= 1
-                self._index([*self.nodes[:at], *branch.node, *copies, *self.nodes[at + 1 :]])
+            # A branch may use a name that the graph around it has for another value.
+            taken = {*self.places, *self.weights, *self._sparse, *self._declared}
+            while shared := taken & _defined(branch):
+                branch = _renamed(branch, {name: f"{name}/in_branch" for name in shared})
+            self.weights |= {tensor.name: tensor for tensor in branch.initializer}
+            self._sparse |= {each.values.name: each for each in branch.sparse_initializer}
+            ends = zip(branch.output, node.output, strict=True)
+            copies = [helper.make_node("Identity", [end.name], [name]) for end, name in ends]
+            at -= 1
+            self._index([*self.nodes[:at], *branch.node, *copies, *self.nodes[at + 1 :]])
+
+
+def _renamed(branch: onnx.GraphProto, names: Mapping[str, str]) -> onnx.GraphProto:
+    copy = deepcopy(branch)
+    pending = [copy]
+    for body in pending:
+        sparse = (each.values for each in body.sparse_initializer)
+        for value in (*body.input, *body.output, *body.value_info, *body.initializer, *sparse):
+            value.name = names.get(value.name, value.name)
+        for node in body.node:
+            for ends in (node.input, node.output):
+                ends[:] = [names.get(name, name) for name in ends]
+            pending += subgraphs(node)
+    return copy
 
 
 def _drop_repeated_weights(body: onnx.GraphProto | onnx.FunctionProto) -> None:

@@ -11,9 +11,11 @@ from ort_roundtrip.engine.compare import Tolerance, largest
 from ort_roundtrip.engine.regions.graph import Bits, Runner, Values
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.graphs.rounding import Flow, Nudge, nudged, with_all_outputs
+from ort_roundtrip.graphs.surgery import subgraphs
 
 # Real layers sum thousands of products, in an order that each kernel chooses.
 _FLOAT, _HALF = 1e-4, 1e-2
+_INPUTS = 1e-5
 _DRAWS = 2
 # A few draws are a small sample.
 _MARGIN = 2
@@ -58,12 +60,25 @@ def moves(
     rng, feeds = np.random.default_rng(0), []
     for _ in range(_DRAWS):
         drawn = [_drawn(n, values[n.value], makers.get(n.value, ""), rng) for n in nudges]
+        shaken = _shaken(region, feed, rng)
         for side in (1, -1):
+            fed = {name: np.asarray(feed[name] + side * a, a.dtype) for name, a in shaken.items()}
             added = {f"nudge_{n}": np.asarray(side * a, a.dtype) for n, a in enumerate(drawn)}
-            feeds.append({**feed, **added})
+            feeds.append({**feed, **fed, **added})
     runs = run(nudged(region, nudges, values), feeds)
     outputs = [output.name for output in region.graph.output if output.name in values]
     return {name: _MARGIN * max(_gap(values[name], r[name]) for r in runs) for name in outputs}
+
+
+def _shaken(region: onnx.ModelProto, feed: Values, rng: np.random.Generator) -> dict[str, Array]:
+    """No nudge reaches into a subgraph. What that amplifies shows once the inputs are nudged."""
+    if not [body for node in region.graph.node for body in subgraphs(node)]:
+        return {}
+    floats = {name: a for name, a in feed.items() if _is_number(a) and a.dtype.kind == "f"}
+    return {
+        name: np.asarray(np.nan_to_num(a) * rng.uniform(-_INPUTS, _INPUTS, a.shape), a.dtype)
+        for name, a in floats.items()
+    }
 
 
 def _is_number(value: Any) -> bool:

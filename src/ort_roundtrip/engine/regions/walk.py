@@ -219,6 +219,10 @@ class _Walk:
         """It does not count as agreed, so later regions reach back through it."""
         earlier = [self._suspects[name] for name in mine.made if name in self._suspects]
         first = max(earlier, key=lambda each: each.weight, default=_Suspect(0.0, region, how, None))
+        if earlier and self._computes(mine) and _PASSING_ON.issuperset(region.counterparts):
+            # Their fused node took the name of an earlier value, and does this work too.
+            fused = replace(region, counterparts=first.region.counterparts + region.counterparts)
+            first = first._replace(region=fused, how=how)
         weight = first.weight + (_WEIGHT_OF_A_GUESS if pair.view else self._computes(mine))
         self._suspects[pair.ours] = first._replace(weight=weight, value=value)
         if weight >= _CONVICTING or pair.ours in self._outputs:
