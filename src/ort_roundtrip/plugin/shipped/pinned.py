@@ -8,6 +8,7 @@ import pytest
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.triage.ledger import read_pinned
+from ort_roundtrip.values.models import Mutant
 
 _UNSTEADY_TRIES = 20
 
@@ -23,6 +24,9 @@ def assert_as_ledger_says(
     def check(path: Path) -> None:
         case, listed = read_pinned(path), run.ledger.get(path.stem)
         entry = listed if listed and listed.covers(runtime.version, runtime.provider.name) else None
+        is_ours = not listed or listed.provider == runtime.provider.name
+        if isinstance(case.model, Mutant) and not is_ours:
+            pytest.skip("a mutant that pins a fault of another provider's optimizer or kernels")
         # A case with no entry gets every try too, in case its entry was an unsteady one.
         is_steady = listed and not listed.is_unsteady
         for _ in range(1 if is_steady else _UNSTEADY_TRIES):
