@@ -17,8 +17,7 @@ ANY = "any"
 _FEWEST_IN_A_CROWD = 5
 # A suspect that is this much worse than those it seems to belong with has a cause of its own.
 _STANDS_OUT = 3
-# Most graphs have these, whatever they compute in.
-USUAL_TYPES = frozenset({"float", "int64", "bool"})
+USUAL_TYPES = frozenset({"float"})
 
 
 @dataclass(frozen=True)
@@ -78,16 +77,16 @@ def blame_of(bench: Bench, suspect: Reading) -> str:
     """Empty for the nodes that a new rewrite adds, which is judged by its time alone."""
     workload, metric = suspect.workload, suspect.metric
     names = sorted(workload.operators)
-    if metric == "run" or not workload.subjects:
+    if metric in ("run", "nodes") or not workload.subjects:
         with suppress(*MISHAPS), bench.laid(replace(workload, metrics=TIMES)) as laid:
             plans = plans_of(bench, laid)
             if metric == "run":
                 names = _slower_part(bench, laid, plans) or names
             elif metric == "nodes" and plans.new_passes and not plans.lost_passes:
                 names = []
-            elif metric == "nodes":
+            elif metric == "nodes" and not workload.subjects:
                 names = plans.lost_passes or sorted(plans.new_kernels) or names
-            else:
+            elif not workload.subjects:
                 names = plans.new_passes or sorted(plans.candidate.passes) or names
     return "+".join(names)
 

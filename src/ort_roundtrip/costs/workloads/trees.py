@@ -9,7 +9,6 @@ from typing import NamedTuple
 from ort_roundtrip.costs.workloads.forms import Call, Form
 
 _FEATURES, _CLASSES = 16, 3
-_MOST_TESTS_BY_PLACES = 4
 _MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")
 
 
@@ -124,8 +123,8 @@ def _forms(shape: Shape) -> Iterator[Form]:
         "TreeEnsembleRegressor": f"n_targets=1, {_by_ids(nodes, 'target')}",
         "TreeEnsembleClassifier": f"classlabels_int64s=[0, 1, 2], {_by_ids(nodes, 'class')}",
     }
-    # Some releases copy a shared branch of this one for each way to it, which takes minutes.
-    if shape.tests <= _MOST_TESTS_BY_PLACES:
+    # Tests that share a branch are no tree to this one, and from 1.30 ORT refuses them.
+    if shape.tests == 1:
         operators["TreeEnsemble"] = f"n_targets=1, {_by_places(nodes)}"
     for op, attributes in operators.items():
         # One row takes another path than a batch does.

@@ -15,6 +15,8 @@ from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.steps import OrtSave, Reload, Step
 
 _TYPE = re.compile(r"\b(b?float\w*|double|u?int\d+|bool|string)\b")
+_COMMON = ("float", "int64", "bool")
+_OF_A_SETTING = ("shapes", "holder", "owner", "captured", "threads", "prepacking", "level")
 _OPERATOR = re.compile(r"= (?:[a-z.]+\.)?([A-Z]\w*) ?[<(]")
 
 
@@ -54,9 +56,12 @@ class Workload:
 
     @cached_property
     def types(self) -> frozenset[str]:
-        """Of its inputs and weights."""
+        """Those that it computes in. Most graphs have floats, indices or masks on the side."""
         declared = re.sub(r"=> \(.*?\)", "", self.model.text.partition("\n{")[0], flags=re.DOTALL)
-        return frozenset(_TYPE.findall(declared))
+        found = frozenset(_TYPE.findall(declared))
+        return found.difference(_COMMON) or frozenset(
+            [each for each in _COMMON if each in found][:1]
+        )
 
     @cached_property
     def operators(self) -> frozenset[str]:
@@ -78,9 +83,6 @@ class Workload:
     def after(self, *steps: Step) -> "Workload":
         *earlier, reload = self.case.steps
         return replace(self, case=replace(self.case, steps=(*earlier, *steps, reload)))
-
-
-_OF_A_SETTING = ("shapes", "holder", "owner", "captured", "threads", "prepacking", "level")
 
 
 def case_of(text: str, label: str, options: Options | None = None) -> Case:
