@@ -44,3 +44,4 @@ def test_bisect_names_the_release_that_changed_quantized_minilm(shell):
     ran = shell.command("bisect", model, *flags, "--good=1.24.4", "--bad=1.32.0")
     assert ran.last_line == "first bad release: 1.27.0"
     assert "SkipLayerNormalization 0 -> 13" in ran.output
+    assert "starts at '/embeddings/LayerNorm/Add_1_output_0' (LayerNormalization)" in ran.output

@@ -22,7 +22,7 @@ from ort_roundtrip.values.steps import Reload
 def explain(record: Record) -> list[str]:
     """Sentences on the failure of a record, whose files must still be there."""
     is_difference = record.last.name == Reload.tag and record.failure.symptom.startswith("wrong-")
-    if record.source.is_generated or not is_difference:
+    if record.source.is_generated or not is_difference or record.failure.expected:
         return []
     runtimes = record.runtimes
     expected = "the baseline runtime" if runtimes.are_two else "the untouched model"

@@ -76,8 +76,8 @@ def narrate(run: Run, record: Record, say: Say) -> None:
     if not record.steps_begun:
         tell(say, *input_lines(record))
         require_telling(record)
-        if record.last.name == BASELINE:
-            tell(say, "the optimizer on, against off:", *difference_lines(record))
+        if record.last.name == BASELINE and (measured := list(difference_lines(record))):
+            tell(say, "the optimizer on, against off:", *measured)
     elif isinstance(record.last.step, Reload):
         seconds = sum(done.seconds for done in record.steps[-2:] if done.step)
         lines = (*difference_lines(record), *stored_lines(record))
