@@ -24,6 +24,7 @@ from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.triage.experiments import EXPERIMENTS, changed_by
 from ort_roundtrip.triage.ledger import read_ledger
+from ort_roundtrip.values.steps import Tool
 from ort_roundtrip.workflows.run import open_run
 
 LEDGER = """\
@@ -171,12 +172,15 @@ def test_fixed_bug_that_returns_is_new_and_is_named(run_on, wrong_with_packs):
 @pytest.mark.parametrize("name", [name for name, each in EXPERIMENTS.items() if each.suits])
 def test_experiment_keeps_the_steps_in_place_and_changes_nothing_twice(name):
     steps = (
-        *(
-            Externalize(attributes=True, data_file="é"),
-            Move("hard-links"),
-            FixShapes("ort-command"),
+        Externalize(attributes=True, data_file="é"),
+        Move("hard-links"),
+        Tool(),
+        FixShapes("ort-command"),
+        Compile(weights="callback-file"),
+        OrtSave("ort", "w", prepacks=True, runtime_optimizations=True),
+        Reload(
+            "bytes", run="concurrent", threads="several", memory="neither", max_shapes="largest"
         ),
-        *(Compile(weights="callback-file"), OrtSave("ort", "w", prepacks=True), Reload("bytes")),
     )
     once = changed_by(Case(Recipe(), steps), [name])
     assert once != Case(Recipe(), steps)

@@ -78,9 +78,10 @@ class Report:
 
     @property
     def provider_share(self) -> str | None:
-        ours, total = self.nodes_run[self.runtime["provider"]], self.nodes_run.total()
-        said = f"{self.runtime['provider']} ran {ours} of {total} nodes ({ours / (total or 1):.0%})"
-        return said if total else None
+        if not (total := self.nodes_run.total()):
+            return None
+        ours = self.nodes_run[self.runtime["provider"]]
+        return f"{self.runtime['provider']} ran {ours} of {total} nodes ({ours / total:.0%})"
 
     def add_finding(self, row: Row) -> Row:
         """Count the row into the one with the same cause, if there is one, and return that."""

@@ -32,7 +32,7 @@ class _Search:
         self._run, self._backlog = run, backlog
         self._rng = random.Random(f"{run.settings.seed}/{stream}")
         self._guide = Guide(coverage=run.report.coverage, excluded=run.lacking)
-        self._mutants = Mutants(run, self._rng, self._guide) if run.focus.patterns else None
+        self._mutants = Mutants(run, self._rng, self._guide) if run.focus.mutant_share else None
         self._wear = self._mutants_run = self._all_run = 0
         # For each trigger: the cases that had it, and those of them that failed in its way.
         self._tried: Counter[frozenset[str]] = Counter()
