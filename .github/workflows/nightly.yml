@@ -34,6 +34,24 @@ jobs:
           name: search-${{ matrix.os }}-${{ matrix.ort }}
           path: ort-report
 
+  optimizer:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    # ORT has more old faults here than the ledger lists, so a finding is for reading, not an alarm.
+    continue-on-error: true
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: pip install .
+      - run: ort-roundtrip run --ort=onnxruntime --ort-explore=900 --ort-focus=optimizer -n auto
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: search-optimizer
+          path: ort-report
+
   costs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
@@ -52,7 +70,7 @@ jobs:
           path: ort-report
 
   matrix:
-    needs: [search, costs]
+    needs: [search, optimizer, costs]
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     timeout-minutes: 10

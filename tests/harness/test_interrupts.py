@@ -26,7 +26,7 @@ FAULT = """
             time.sleep(0.2)
             raise RuntimeError("the planted fault")
 """
-SEARCH = ("--ort-explore=600",)
+SEARCH = ("--ort-explore=600", "--ort-seed=1")
 
 
 @pytest.fixture
@@ -47,8 +47,8 @@ def stop(plant, shell, tmp_path):
             "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         }
         with shell.start(*RUN, f"--ort={python}", *words, reports=True, **how) as (process, out):
-            # A case may strike twice, so a third strike in one search shows that a case has ended.
-            while not any(strikes.stat().st_size >= 3 for strikes in struck.iterdir()):
+            # With its retries, a case may strike four times. A fifth shows that one has ended.
+            while not any(strikes.stat().st_size >= 5 for strikes in struck.iterdir()):
                 assert process.poll() is None, process.stdout.read()
                 time.sleep(0.05)
             children = psutil.Process(process.pid).children(recursive=True)

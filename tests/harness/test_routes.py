@@ -106,6 +106,7 @@ def share_with(feature, *words):
         ("session.use_memory_mapped_ort_model", "load=ort-mapped"),
         ("session.save_external_prepacked_constant_initializers", "save.prepacks=True"),
     ],
+    ids=["name", "key", "key of a save"],
 )
 def test_a_focus_gives_its_route_most_cases(word, feature):
     assert share_with(feature, word) > 0.5 > share_with(feature)
