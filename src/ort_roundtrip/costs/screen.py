@@ -101,7 +101,8 @@ def look(
             old, new = least
             readings = [Reading(workload, m, old[m], new[m]) for m in old if m in new]
             if tries >= fewest_tries:
-                metrics = [each.metric for each in readings if each.has_grown(margin)]
+                # A bad moment of the baseline's can hide most of a slowdown.
+                metrics = [each.metric for each in readings if each.has_grown(margin**0.5)]
             # What is saved is the same each time.
             if not (metrics := [metric for metric in metrics if metric not in SAVED]):
                 break

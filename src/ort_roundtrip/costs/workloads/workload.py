@@ -15,7 +15,7 @@ from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.steps import OrtSave, Reload, Step
 
 _TYPE = re.compile(r"\b(b?float\w*|double|u?int\d+|bool|string)\b")
-_COMMON = ("float", "int64", "bool")
+_COMMON = ("float", "int64", "int32", "bool")
 _OF_A_SETTING = ("shapes", "holder", "owner", "captured", "threads", "prepacking", "level")
 _OPERATOR = re.compile(r"= (?:[a-z.]+\.)?([A-Z]\w*) ?[<(]")
 
@@ -58,10 +58,8 @@ class Workload:
     def types(self) -> frozenset[str]:
         """Those that it computes in. Most graphs have floats, indices or masks on the side."""
         declared = re.sub(r"=> \(.*?\)", "", self.model.text.partition("\n{")[0], flags=re.DOTALL)
-        found = frozenset(_TYPE.findall(declared))
-        return found.difference(_COMMON) or frozenset(
-            [each for each in _COMMON if each in found][:1]
-        )
+        found = sorted(_TYPE.findall(declared), key=lambda name: (name != "float", name == "bool"))
+        return frozenset(found).difference(_COMMON) or frozenset(found[:1])
 
     @cached_property
     def operators(self) -> frozenset[str]:
