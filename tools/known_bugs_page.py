@@ -43,9 +43,9 @@ def costs() -> list[str]:
     rows = [
         "## Costs",
         "",
-        "What [the cost sweep](costs.md) found between neighbouring releases. A growth is the "
+        "What [the cost sweep](costs.md) found from 1.24 to 1.32. A growth is the "
         "largest ratio of any workload, on one processor. Each range comes from measuring the "
-        "pinned case on each release from 1.24.4.",
+        "pinned case on releases from 1.24.4.",
         "",
         "| id and pinned case | what grew | growth | releases | upstream |",
         "|---" * 5 + "|",
