@@ -34,7 +34,8 @@ def assert_as_ledger_says(
             if outcome.status != "passed":
                 break
         if entry is None:
-            was_there = listed and is_steady and listed.is_in(runtimes.baseline)
+            # On another provider, the node at fault may only have run elsewhere.
+            was_there = listed and is_ours and is_steady and listed.is_in(runtimes.baseline)
             if listed and was_there and not listed.is_limit and outcome.status == "passed":
                 run.report.note_fixed(listed.id)
             return
