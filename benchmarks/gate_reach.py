@@ -8,7 +8,6 @@ import argparse
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from packaging.version import Version
@@ -21,11 +20,11 @@ CPU = "CPUExecutionProvider"
 def measure(release: str, given: argparse.Namespace) -> bool:
     out = given.out / release
     flags = [f"--ort={release}", f"--ort-seed={given.seed}", f"--ort-out={out}", f"-n{given.jobs}"]
-    started = time.monotonic()
+    # A pinned case would stand for its bug in the report, and the timings draw no new model.
+    flags += ["-k", "not known_bug and not timing"]
     done = subprocess.run(
         [sys.executable, "-m", "ort_roundtrip", "run", *flags], capture_output=True
     )
-    seconds = time.monotonic() - started
     report = json.loads((out / "report.json").read_text(encoding="utf-8"))
     present = {
         entry.id
@@ -34,7 +33,7 @@ def measure(release: str, given: argparse.Namespace) -> bool:
     }
     met = present & {row["known"] for row in report["findings"] if row["origin"] == "generated"}
     print(
-        f"{release}: {'red' if done.returncode else 'green'} in {seconds:.0f} s, "
+        f"{release}: {'red' if done.returncode else 'green'}, "
         f"{sum(report['cases'].values())} round trips, {len(report['reach']['passes'])} passes, "
         f"{len(report['reach']['kernels'])} kernels, "
         f"{len(met)} of {len(present)} faults ({len(met) / len(present):.0%})",
