@@ -167,6 +167,7 @@ def test_fixed_bug_that_returns_is_new_and_is_named(run_on, wrong_with_packs):
     lead = run.check(PACKED).lead
     assert lead.row["known"] is None
     assert "the cure of the bug packs" in lead.text
+    assert "lists that bug for 1.21.0 to 1.22.1." in lead.text
 
 
 @pytest.mark.parametrize("name", [name for name, each in EXPERIMENTS.items() if each.suits])

@@ -68,9 +68,8 @@ class Triage:
     def entry_of_other_releases(self, failed: Record) -> Entry | None:
         """The bug that a new failure would be, if the ledger listed it for this release."""
         with ExitStack() as stack:
-            return next(
-                iter(Judge(self.ledger.in_every_release(), stack).explanations(failed)), None
-            )
+            alike = Judge(self.ledger.in_every_release(), stack).explanations(failed)
+        return self.ledger.get(alike[0].id) if alike else None
 
     def _against_baseline(
         self, case: Case, source: Source | None, observe: Observer, stack: ExitStack
