@@ -30,10 +30,10 @@ def test_keyword_selects_the_whole_suite_and_nothing_else(shell):
     by_keyword = collected(shell.pytest(*everything, "-k", "external", cwd=CHECKOUT))
     assert by_keyword == collected(shell.pytest(*everything, "tests/external", cwd=CHECKOUT))
     files = {path.relative_to(CHECKOUT) for path in CHECKOUT.glob("tests/external/test_*.py")}
-    # The search is collected only with --ort-explore.
+    # The search is collected only with --ort-explore, and the devices' tests only on a device.
     assert {Path(test.partition("::")[0]).name for test in by_keyword} == {
         path.name for path in files
-    } - {"test_search.py"}
+    } - {"test_search.py", "test_devices.py"}
 
 
 def test_header_counts_the_tests_that_will_run(shell):
