@@ -16,6 +16,7 @@ from ort_roundtrip.search.focus import focus_of
 from ort_roundtrip.search.variants import Mutator
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.triage.node_facts import node_facts
+from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.files import read_case
 from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.workflows.mutants import check_near_misses
@@ -29,6 +30,14 @@ FORGETS_A_CHECK = """
         attributes = [each for node in session.model.graph.node for each in node.attribute]
         if int(level) and any(each.name == "alpha" and each.f < 0 for each in attributes):
             outputs[0] = outputs[0] * outputs[0].dtype.type(1.001)
+"""
+DIV_MUL_BEHIND = """
+    <ir_version: 8, opset_import: ["": 17], metadata_props: ["ranges": "divisor=1..4"]>
+    mutant (float[4] x, float[4] divisor) => (float[4] y) <float one = {1}> {
+      same = NO_OP(x)
+      inverse = Div(one, divisor)
+      y = Mul(inverse, same)
+    }
 """
 
 
@@ -121,3 +130,21 @@ def test_fact_tells_a_near_miss_from_its_pattern(pattern, mutation, fact):
     variant = next(each for each in singles(pattern) if each.mutations[0].startswith(mutation))
     assert fact in set(node_facts(build_mutant(Mutant(variant.text), 0).model))
     assert fact not in set(node_facts(patterns()[pattern].model(0)))
+
+
+def test_faults_where_two_rewrites_meet_are_one_only_if_both_rewrites_are_the_same(tmp_path):
+    def behind(no_op, dtype="float"):
+        return Case(Mutant(DIV_MUL_BEHIND.replace("NO_OP", no_op).replace("float", dtype)))
+
+    cases = behind("Identity"), behind("Identity", "double"), behind("Dropout")
+    with open_run(Settings(tmp_path, ledger="off")) as run:
+        findings = [run.triage.outcome(case).finding for case in cases]
+        if not all(findings):
+            pytest.skip("this runtime's DivMulFusion keeps its edges")
+        first, second, third = (
+            run.investigator.investigate(case, finding, "pinned")
+            for case, finding in zip(cases, findings, strict=True)
+        )
+    assert second is first
+    assert first.finding.passes == ("DivMulFusion", "EliminateIdentity")
+    assert third.finding.passes == ("DivMulFusion", "EliminateDropout")

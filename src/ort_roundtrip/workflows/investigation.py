@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from ort_roundtrip.engine.record import Failure, Record
 from ort_roundtrip.graphs.features import features_of
@@ -41,6 +42,8 @@ class Lead:
     files: object = None
     # For a mutant, what its smallest graph has.
     traits: frozenset[str] = frozenset()
+    # Experiments on its passes, each of which cures it.
+    cures: tuple[str, ...] = ()
 
     @property
     def signature(self) -> tuple[str, str]:
@@ -78,6 +81,7 @@ class Investigator:
         features, marks = features_of(case, finding.steps_begun), traits(case, finding)
         # A mutant's error is told by its message and its cure, whatever operators surround it.
         goes_by_operators = not isinstance(case.model, Mutant)
+        is_cured_by = cache(partial(self._is_cured, case, finding))
 
         def explains(lead: Lead) -> bool:
             if not finding.known and not lead.traits <= marks:
@@ -86,12 +90,23 @@ class Investigator:
                 return bool(finding.known) or lead.trigger <= features
             if goes_by_operators and not set(lead.finding.operators) <= set(finding.operators):
                 return False
-            cured = changed_by(case, [" ".join(["disable", *lead.finding.passes])])
-            return not _shows(self._patient_for(case, finding).outcome(cured), finding)
+            return all(map(is_cured_by, lead.cures))
 
         files = files_state(case.model)
         current = (lead for lead in self.alike(finding, origin) if lead.files == files)
         return next(filter(explains, current), None)
+
+    def _is_cured(self, case: Case, finding: Finding, cure: str) -> bool:
+        cured = changed_by(case, [cure])
+        return not _shows(self._patient_for(case, finding).outcome(cured), finding)
+
+    def _cures_of(self, case: Case, finding: Finding) -> tuple[str, ...]:
+        """Where two rewrites meet, either may be guilty. Another case must need both as well."""
+        each = tuple(f"disable {name}" for name in finding.passes)
+        may_differ = len(each) > 1 and not isinstance(case.model, ModelFile) and not is_stopping()
+        if may_differ and self._is_cured(case, finding, each[0]):
+            return each
+        return (" ".join(["disable", *finding.passes]),) if each else ()
 
     def _patient_for(self, case: Case, finding: Finding) -> Triage:
         if finding.symptom != "hang" or isinstance(case.model, ModelFile):
@@ -143,7 +158,8 @@ class Investigator:
                 break
         trigger = frozenset(features_of(failed.case, seen.steps_begun, without_defaults=True))
         story = self._findings.story(failed.case, seen, row)
-        return Lead(seen, trigger, row, story, files_state(case.model), traits(failed.case, seen))
+        marks, cures = traits(failed.case, seen), self._cures_of(failed.case, seen)
+        return Lead(seen, trigger, row, story, files_state(case.model), marks, cures)
 
     def _count(self, case: Case, finding: Finding, origin: str) -> Row:
         # Each of a user's models gets a finding, and a bundle, of its own.
