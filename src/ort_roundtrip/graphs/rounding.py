@@ -25,6 +25,8 @@ _EXACT = {
     "Tile", "TopK", "Transpose", "Unsqueeze", "Where",
 }  # fmt: skip
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
+# Those that take integers, with the place of their second factor.
+_INTEGER_PRODUCTS = {"MatMulInteger": 1, "ConvInteger": 1, "QLinearMatMul": 3, "QLinearConv": 3}
 # The error of one node, as a share of its largest result. Attributes are float32 even in a
 # float64 model, so that type gets no less.
 _SHARES = {"float16": 2e-3, "float32": 4e-6, "float64": 4e-6}
@@ -88,12 +90,17 @@ class Flow:
             for key, operator in _LOSSY.items():
                 if self._config.get(key) == "1" and node.op_type == operator:
                     yield f"is changed on purpose by {key}"
-            if node.op_type in _PRODUCTS and self._may_saturate(node):
+            if self._may_saturate(node):
                 yield "has 8-bit products that may saturate"
 
     def _may_saturate(self, node: NodeProto) -> bool:
         """Without VNNI, ORT adds two uint8 x int8 products in 16 bits, as its docs warn."""
-        left, right = (self._quantized(name) for name in node.input[:2])
+        if second := _INTEGER_PRODUCTS.get(node.op_type):
+            left, right = (self._values.get(node.input[at]) for at in (0, second))
+        elif node.op_type in _PRODUCTS:
+            left, right = (self._quantized(name) for name in node.input[:2])
+        else:
+            return False
         if left is None or left.dtype.itemsize != 1:
             return False
         if right is None:
@@ -122,6 +129,17 @@ class Flow:
                 yield Nudge(name, _SHARES[result.dtype.name] * _largest(result))
             if is_approximated and node.op_type in ("Erf", "Gelu", "BiasGelu"):
                 yield Nudge(name, _GELU_ERROR)
+            if self._ends_two_pairs(node):
+                # The one pair has a rounded zero point, which moves even the ends of its range.
+                yield Nudge(name, _HALF_STEP * _largest(self._values[node.input[1]]))
+
+    def _ends_two_pairs(self, node: NodeProto) -> bool:
+        def before_pair(last: NodeProto | None) -> str | None:
+            first = self._makers.get(last.input[0]) if last else None
+            return first.input[0] if first and first.op_type == "QuantizeLinear" else None
+
+        between = before_pair(node) if node.op_type == "DequantizeLinear" else None
+        return bool(between and before_pair(self._dequantizer(between)))
 
     def _of_operands(self, node: NodeProto, at: int, inexact: set[str]) -> Iterator[Nudge]:
         operands = [self._values.get(name, np.zeros(())) for name in node.input]
