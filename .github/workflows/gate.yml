@@ -53,7 +53,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: pip install tox tox-uv
-      - run: tox -e harness
+      - run: tox -e harness,slow
 
   lint:
     runs-on: ubuntu-latest

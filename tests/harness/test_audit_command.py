@@ -204,6 +204,7 @@ SAMPLES = {
 @seed(1)
 @settings(max_examples=300)
 @given(name=st.sampled_from(sorted(SAMPLES)), rng=st.randoms(use_true_random=True))
+@pytest.mark.slow
 def test_damaged_bytes_end_in_a_verdict_or_a_message(run, name, rng):
     content = bytearray(SAMPLES[name])
     for _ in range(rng.randint(1, 3)):

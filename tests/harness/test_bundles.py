@@ -144,6 +144,7 @@ def test_damaged_bundle_is_refused(bundle, command, tmp_path, name, kept_share):
     assert "damaged" in line
 
 
+@pytest.mark.slow
 def test_bisect_finds_the_release_that_broke_it_and_the_one_that_fixed_it(
     bundle, wheelhouse, off_by_one, command, monkeypatch
 ):

@@ -73,6 +73,7 @@ def test_a_difference_is_traced_to_its_step_and_to_the_optimizer(check, plant):
     assert Path("out", report()["findings"][0]["bundle"], "reproduce.py").is_file()
 
 
+@pytest.mark.slow
 def test_a_change_of_storage_gets_no_slack_but_that_of_rtol(check, plant):
     python = plant(scaling("session.has_data_file", 1.0005))
     output = check(QUANTIZED, f"--ort={python}", code=1)
@@ -112,6 +113,7 @@ def test_a_random_model_passes_and_is_said_to_be_random(check):
 
 
 @pytest.mark.parametrize(("index", "name"), [(0, "steady"), (1, "noisy")])
+@pytest.mark.slow
 def test_a_random_model_still_has_its_values_checked(check, plant, index, name):
     python = plant(scaling(IS_FIXED, 1.01, index))
     assert f"output {name!r} differs" in check(write(NOISY), f"--ort={python}", code=1)
@@ -186,6 +188,7 @@ def test_outputs_that_show_nothing_get_a_warning(check):
     [(scaling(IS_FIXED, 1.01), "round trip"), (scaling("True", 1.01), "outputs"), (SLOW, "speed")],
     ids=["round-trip", "outputs", "speed"],
 )
+@pytest.mark.slow
 def test_bisect_names_the_release(run, wheelhouse, monkeypatch, fault, following):
     for name, value in wheelhouse.env.items():
         monkeypatch.setenv(name, value)

@@ -24,6 +24,7 @@ class Enough(Exception):
     pass
 
 
+@pytest.mark.slow
 def test_frequent_fault_does_not_mask_a_rare_one(plant, tmp_path):
     settings = Settings(tmp_path, runtime=str(plant(TWO_FAULTS)), seed=1)
     with open_run(settings) as run:

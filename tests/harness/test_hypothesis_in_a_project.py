@@ -123,6 +123,7 @@ def test_junit_has_one_failure_for_a_finding_that_several_tests_met(runs):
         assert junit.find("testsuite").get("failures") == "1"
 
 
+@pytest.mark.slow
 def test_hypothesis_seed_takes_the_place_of_ours(run):
     _, drawn, _ = run(TESTS, "--hypothesis-seed=7", "-k", "seed or explicit")
     assert (drawn["none"], drawn["own"]) == (drawn_with(7), drawn_with(5))

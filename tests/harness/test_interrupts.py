@@ -98,6 +98,7 @@ def test_ctrl_c_while_a_scratch_folder_is_made_or_removed(call, monkeypatch, tmp
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_cancelled_job_calls_back_a_worker_on_another_machine(stop, loopback_worker):
     stop((*SEARCH, "-d", "--tx", loopback_worker.spec), lambda process: process.terminate())
 

@@ -79,6 +79,7 @@ CONTAINERS = {
 
 
 @pytest.mark.parametrize("kind", CONTAINERS)
+@pytest.mark.slow
 def test_inputs_that_are_no_arrays_are_fed_and_such_outputs_compared_by_value(command, kind):
     for name in ("Sigmoid", "Neg"):
         head = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 3]>'

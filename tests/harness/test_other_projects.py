@@ -41,6 +41,7 @@ def test_project_that_does_not_use_it_is_left_alone(shell):
 
 @pytest.mark.usefixtures("documented_example")
 @pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.slow
 def test_documented_example_passes_with_no_option(shell, workers):
     ran = shell.run(sys.executable, "-m", "pytest", "-n", workers)
     assert ran.code == 0, ran.output

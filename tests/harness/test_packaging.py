@@ -80,6 +80,7 @@ def test_wheel_holds_the_package_and_the_suite_and_no_more(wheel, sources):
     assert "ort_roundtrip/py.typed" in expected
 
 
+@pytest.mark.slow
 def test_readmes_first_command_needs_no_development_package(installed_command, shell):
     words = (installed_command.with_name("pytest"), "-k", "external", "--collect-only")
     ran = shell.run(*words, "-p", "no:cacheprovider", cwd=CHECKOUT, reports=True)
@@ -95,6 +96,7 @@ def test_readmes_first_command_needs_no_development_package(installed_command, s
     indirect=["installed_command"],
     ids=["wheel", "git_url"],
 )
+@pytest.mark.slow
 def test_real_model_passes_and_a_damaged_one_does_not(
     installed_command, tests, metrics, minilm, shell
 ):

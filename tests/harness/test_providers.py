@@ -80,6 +80,7 @@ def test_a_bad_dump_is_a_finding_that_names_the_cause(on_migraphx, fault, cause)
     assert cause in finding["message"]
 
 
+@pytest.mark.slow
 def test_falling_back_for_a_data_file_is_a_finding_that_its_script_shows(on_migraphx, shell, plant):
     fault = "takes = lambda session: not session.has_data_file"
     ran = on_migraphx(IN_MEMORY, fault)

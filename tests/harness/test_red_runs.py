@@ -102,6 +102,7 @@ def test_segfault(plant, shell):
     assert smallest_case(ran) == PLAINEST
 
 
+@pytest.mark.slow
 def test_hang(plant, shell):
     ran = shell.command("run", f"--ort={plant(HANG)}", "--ort-timeout=1.5", *ONE_TEST)
     assert only_finding(ran)["symptom"] == "hang"
@@ -165,6 +166,7 @@ def test_session_of_a_failed_case_cannot_crash_the_next(plant, off_by_one, tmp_p
         assert run.triage.outcome(Case(Recipe(), (Reload(),))).status == "passed"
 
 
+@pytest.mark.slow
 def test_fault_that_does_not_repeat_is_said_not_to(plant, shell, tmp_path):
     once = f"""
         def on_load(session):

@@ -118,6 +118,7 @@ def test_interpreter_may_be_a_wrapper_that_prints(tmp_path):
 
 @pytest.mark.network
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="ORT 1.17 has no wheel for this Python")
+@pytest.mark.slow
 def test_oldest_real_release_gets_a_numpy_that_it_can_use(shell):
     ran = shell.command("run", "--ort=1.17.3", "-k", "test_threshold_holds_to_the_byte and 1024-1")
     assert ran.code == 0, ran.output

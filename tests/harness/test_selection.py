@@ -44,6 +44,7 @@ def test_header_counts_the_tests_that_will_run(shell):
 @pytest.mark.parametrize(
     ("expression", "names"), [("not network", ["test_plain"]), ("large", ["test_large"])]
 )
+@pytest.mark.slow
 def test_slow_tests_run_only_if_named(shell, expression, names):
     (shell.folder / "test_marked.py").write_text(MARKED)
     config = ("-c", CHECKOUT / "pyproject.toml", "-p", "ort_roundtrip.plugin.shipped.collection")

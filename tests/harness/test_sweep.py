@@ -116,6 +116,7 @@ def test_added_entry_makes_it_known(found, slow_python, command, tmp_path):
     assert "known bug sign-run" in replayed
 
 
+@pytest.mark.slow
 def test_known_slowdown_that_got_worse_is_new(slow_python, tmp_path):
     (ledger := tmp_path / "ours.toml").write_text(ENTRY)
     report, (story,) = swept(tmp_path, [workload()], slow_python, ledger=str(ledger))
@@ -159,6 +160,7 @@ def test_lost_fusion_is_shrunk_and_named(plant, tmp_path):
     assert {"Gemm", "Relu"} <= set(report.findings[0]["operators"]) < {"Abs", "Gemm", "Relu", "Neg"}
 
 
+@pytest.mark.slow
 def test_tables_give_a_model_that_runs_for_most_kernels(tmp_path):
     with open_run(Settings(out=tmp_path)) as run, open_bench(run.runtimes) as bench:
         operators = shared_operators(run.runtimes)

@@ -32,6 +32,7 @@ def test_slower_runtime_fails_under_xdist(plant, shell):
     assert (ran.code, verdict(ran, "run")) == (1, "slower"), ran.output
 
 
+@pytest.mark.slow
 def test_slower_step_fails_with_benchmarks_off_and_has_a_bundle_that_shows_it(slow, shell):
     ran = shell.command("run", f"--ort={slow}", "--benchmark-disable", *ONE_RACE)
     assert (ran.code, verdict(ran, "run")) == (1, "slower"), ran.output
@@ -41,6 +42,7 @@ def test_slower_step_fails_with_benchmarks_off_and_has_a_bundle_that_shows_it(sl
     assert shell.command("replay", bundle, f"--ort={slow}").last_line.startswith("reproduced")
 
 
+@pytest.mark.slow
 def test_pytest_benchmark_records_the_workers_times(slow, shell):
     ran = shell.command("run", *ONE_RACE, "--benchmark-save=first")
     assert list(shell.folder.glob(".benchmarks/*/0001_first.json")), ran.output

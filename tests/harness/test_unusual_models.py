@@ -80,6 +80,7 @@ def test_what_cannot_run_here_is_no_finding(command, model, said):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+@pytest.mark.slow
 def test_names_that_are_not_utf8_or_hold_escape_codes(command, monkeypatch, plant, off_by_one):
     model = with_outputs({"\x1b[2Jw": np.arange(512, dtype="float32")})
     model.graph.output[0].name = model.graph.node[0].output[0] = "\x1b]0;y\x07"

@@ -30,6 +30,7 @@ def test_parallel_workers_give_one_report(plant, off_by_one, shell):
     assert ran.output.count("2 round trips") == 1
 
 
+@pytest.mark.slow
 def test_worker_with_its_own_folder_sends_its_bundles(plant, off_by_one, shell, loopback_worker):
     python = plant(off_by_one)
     words = ("run", f"--ort={python}", "-d", "--tx", loopback_worker.spec, *TWO_TESTS)
@@ -45,6 +46,7 @@ def test_worker_with_its_own_folder_sends_its_bundles(plant, off_by_one, shell, 
     assert not list(loopback_worker.scratch.glob("ort-*"))
 
 
+@pytest.mark.slow
 def test_worker_elsewhere_finds_a_file_that_was_named_from_here(shell, loopback_worker):
     (shell.folder / "mine.onnxtxt").write_text(
         '<ir_version: 8, opset_import: ["" : 17]> g (float[n] x) => (float[n] y) {y = Relu(x)}'
@@ -55,6 +57,7 @@ def test_worker_elsewhere_finds_a_file_that_was_named_from_here(shell, loopback_
     assert ran.code == 0, ran.output
 
 
+@pytest.mark.slow
 def test_each_worker_searches_other_cases(plant, shell, tmp_path_factory):
     log = tmp_path_factory.mktemp("log")
     python = plant(NAMES_ITS_MODEL.format(log=str(log)))
