@@ -5,6 +5,8 @@ as long as those. Whatever is in any doubt here is run again as any case is.
 """
 
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +19,7 @@ from ort_roundtrip.engine.steps.baseline import control_options
 from ort_roundtrip.engine.tolerance import usual_tolerance
 from ort_roundtrip.runtime.passes import LOG_PASSES, fired
 from ort_roundtrip.runtime.releases import newest_opset
-from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.runtime.worker import Worker, WorkerFault
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.steps import Reload
 
@@ -51,16 +53,13 @@ class Screened(NamedTuple):
     passes: frozenset[str]
 
 
-def can_screen(case: Case, runtimes: Runtimes) -> bool:
-    return not case.steps and runtimes.runtime.provider.is_cpu
-
-
 def screen(cases: Sequence[Case], runtimes: Runtimes, listens: bool) -> dict[Case, Screened]:
-    """Those that are invalid, or give the control's outputs. After a crash, none.
+    """Those with no steps that are invalid, or give the control's outputs. After a crash, none.
 
     Their passes are known only if it `listens` to ORT's log, which doubles a session's time.
     """
     runtime = runtimes.runtime
+    cases = [case for case in cases if not case.steps and runtime.provider.is_cpu]
 
     def script(options: Options) -> str:
         return "\n".join(opening_script(runtime.provider, options, options_script(options)))
@@ -89,6 +88,26 @@ def screen(cases: Sequence[Case], runtimes: Runtimes, listens: bool) -> dict[Cas
         for case, source, outputs, log in zip(cases, sources, results, logs, strict=True)
         if not outputs or _agree(outputs)
     }
+
+
+class Screener:
+    """Screens in a process of its own, so that a second core can work ahead of a search."""
+
+    def __init__(self, runtimes: Runtimes) -> None:
+        self._worker = Worker(runtimes.runtime.interpreter)
+        self._runtimes = replace(runtimes, runtime=replace(runtimes.runtime, worker=self._worker))
+        self._thread = ThreadPoolExecutor(1)
+
+    def begin(self, cases: Sequence[Case], listens: bool) -> Future[dict[Case, Screened]]:
+        return self._thread.submit(screen, cases, self._runtimes, listens)
+
+    def stop_worker(self) -> None:
+        """Once it has done what it began. The next batch gets a fresh one."""
+        self._thread.submit(self._worker.stop)
+
+    def close(self) -> None:
+        self.stop_worker()
+        self._thread.shutdown()
 
 
 def _agree(outputs: list[Any]) -> bool:

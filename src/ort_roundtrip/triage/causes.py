@@ -1,6 +1,7 @@
 """Tell findings apart by their cause, as far as that shows from outside."""
 
 import re
+from functools import lru_cache
 
 import onnx
 
@@ -42,6 +43,8 @@ def steady_words(finding: Finding) -> list[str]:
     return _VARYING.sub("\0", gist(text)).split("\0")
 
 
+# A search holds each failure against all its leads.
+@lru_cache(maxsize=4096)
 def signature(finding: Finding) -> tuple[str, str]:
     """The symptom and the message, without what changes from case to case.
 

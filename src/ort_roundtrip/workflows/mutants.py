@@ -1,9 +1,12 @@
 """Run mutants of the patterns: a fixed list in the gate, and a sweep in a search."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from itertools import chain, islice
 from random import Random
+from typing import NamedTuple
 
+from ort_roundtrip.engine.screen import Screened, Screener, screen
 from ort_roundtrip.graphs.schemas import contrib_schema
 from ort_roundtrip.runtime.catalog import contrib_schemas
 from ort_roundtrip.runtime.releases import newest_opset
@@ -24,12 +27,20 @@ _SHARE_HEARD = 0.3
 _SHARE_OF_OTHER_SHAPES = 0.2
 
 
+class _Batch(NamedTuple):
+    variants: list[Variant]
+    cases: list[Case]
+    screened: Future[dict[Case, Screened]]
+
+
 class Mutants:
     """Of the patterns that the run's focus chooses."""
 
     def __init__(self, run: Run, rng: Random, guide: Guide) -> None:
         self._run, self._rng, self._guide = run, rng, guide
         self._sweep = Sweep(rng, run.focus.patterns, _mutators(run)(rng))
+        self.screener = Screener(run.runtimes)
+        self._next: _Batch | None = None
 
     @property
     def batch_size(self) -> int:
@@ -37,18 +48,22 @@ class Mutants:
         return min(len(self._sweep), _LARGEST_BATCH)
 
     def try_a_batch(self) -> Iterator[tuple[Case, Finding]]:
-        """Give those that fail."""
-        variants = [self._sweep.draw() for _ in range(self.batch_size)]
-        cases = list(map(self._case_of, variants))
-        is_a_root = any(not (each.mutations or each.has_run) for each in variants)
-        listens = is_a_root or self._rng.random() < _SHARE_HEARD
-        attempts = self._run.attempt_mutants(cases, listens)
+        """Give those that fail. The next batch is screened in the meantime."""
+        (variants, cases, screened), self._next = self._next or self._begin(), self._begin()
+        attempts = self._run.attempt_mutants(cases, screened.result())
         for variant, case, (outcome, passes, is_news) in zip(
             variants, cases, attempts, strict=True
         ):
             self._sweep.learn(variant, passes if outcome.status == "passed" else None, is_news)
             if outcome.finding and outcome.finding.fails:
                 yield case, outcome.finding
+
+    def _begin(self) -> _Batch:
+        variants = [self._sweep.draw() for _ in range(self.batch_size)]
+        cases = list(map(self._case_of, variants))
+        is_a_root = any(not (each.mutations or each.has_run) for each in variants)
+        listens = is_a_root or self._rng.random() < _SHARE_HEARD
+        return _Batch(variants, cases, self.screener.begin(cases, listens))
 
     def _case_of(self, variant: Variant) -> Case:
         # So that the draws favour the storage and the options that these passes have not met.
@@ -68,7 +83,8 @@ def check_near_misses(run: Run, chosen: Iterable[str], count: int) -> list[Lead]
         listed = _near_misses(run, pattern, mutator_with(Random(pattern)))
         cases = list(islice(listed, 1 + count))
         for batch, listens in ((cases[:1], True), (cases[1:], False)):
-            for case, attempt in zip(batch, run.attempt_mutants(batch, listens), strict=True):
+            attempts = run.attempt_mutants(batch, screen(batch, run.runtimes, listens))
+            for case, attempt in zip(batch, attempts, strict=True):
                 if (finding := attempt.outcome.finding) and finding.fails:
                     lead = run.investigator.investigate(case, finding, "generated")
                     leads.setdefault(lead.row["cause"], lead)

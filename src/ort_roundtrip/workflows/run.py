@@ -1,13 +1,13 @@
 """Run cases, keep count, and hand each failure over to be investigated."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from ort_roundtrip.engine.doubt import INVALID
 from ort_roundtrip.engine.record import Record, Runtimes
-from ort_roundtrip.engine.screen import can_screen, screen
+from ort_roundtrip.engine.screen import Screened
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.out_folder import require_folder
 from ort_roundtrip.report.publish import publish_run
@@ -93,11 +93,10 @@ class Run:
             reached = self._reaching.note(record) if origin == "generated" else set()
         return Attempt(outcome, record.passes, self.count(case, outcome, origin, reached))
 
-    def attempt_mutants(self, cases: Sequence[Case], listens: bool) -> Iterator[Attempt]:
-        """As `attempt`, but faster for the many that have nothing new to show."""
-        screened = screen(
-            [c for c in cases if can_screen(c, self.runtimes)], self.runtimes, listens
-        )
+    def attempt_mutants(
+        self, cases: Sequence[Case], screened: Mapping[Case, Screened]
+    ) -> Iterator[Attempt]:
+        """As `attempt`, but only counting the many that were screened and have nothing new."""
         for case in cases:
             seen = screened.get(case)
             if not seen or (

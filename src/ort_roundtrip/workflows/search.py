@@ -4,6 +4,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.search.backend import Guide
@@ -41,6 +42,8 @@ class _Search:
     def try_a_case(self) -> None:
         if self._wear >= _MOST_WEAR:
             self._run.triage.stop_workers()
+            if self._mutants:
+                self._mutants.screener.stop_worker()
             self._wear = 0
         size = self._mutants.batch_size if self._mutants else 0
         share = self._run.focus.mutant_share
@@ -53,6 +56,10 @@ class _Search:
         else:
             self._all_run += 1
             self._try_a_recipe()
+
+    def close(self) -> None:
+        if self._mutants:
+            self._mutants.screener.close()
 
     def _try_a_recipe(self) -> None:
         """Draw one, and run it unless it is likely to meet a fault that is already reported."""
@@ -102,8 +109,9 @@ def explore(run: Run, seconds: float, stream: int, on_progress: Callable[[], Non
                 next_progress = time.monotonic() + _PROGRESS_SECONDS
                 on_progress()
     finally:
-        # Also after Ctrl-C, so that nothing found is lost.
-        backlog.close()
+        with closing(search):
+            # Also after Ctrl-C, so that nothing found is lost.
+            backlog.close()
         report.search_seconds = searched_before + time.monotonic() - started
     generated = [lead for lead in run.investigator.leads if lead.row["origin"] == "generated"]
     return list({lead.row["cause"]: lead for lead in reversed(generated)}.values())[::-1]
