@@ -8,6 +8,7 @@ from ort_roundtrip.graphs.rounding import Flow
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Mutant
+from ort_roundtrip.values.steps import FixShapes, Reload
 from ort_roundtrip.workflows.run import open_run
 
 # Every value lies past the second pair's range, where no nudge of an input shows.
@@ -20,6 +21,11 @@ TWO_PAIRS = """
       second = QuantizeLinear(once, scale, again_zero)
       y = DequantizeLinear(second, scale, again_zero)
     }
+"""
+# With no rows in x, the kernel does not check that b has as many.
+TIED_TO_A_WEIGHT = """
+    <ir_version: 8, opset_import: ["": 17]>
+    mutant (float[batch, 3] x) => (float[?, ?] y) <float[2, 3] b> { y = Concat <axis = 1> (x, b) }
 """
 TWO_STEPS_OFF = """
     def on_run(session, outputs):
@@ -40,3 +46,10 @@ def test_integer_product_is_left_unjudged_only_if_it_may_saturate(call, largest,
     graph = onnx.parser.parse_graph(f"product () => () {{ y = {call} }}")
     values = {"x": np.array([largest], np.uint8), "w": np.array([-128], np.int8)}
     assert any(Flow(graph, values, {}).lossy()) == may_saturate
+
+
+def test_mutant_that_is_fixed_at_a_size_which_it_cannot_have_is_no_finding(tmp_path):
+    steps = FixShapes(route="override-name", sizes=(0,)), Reload()
+    with open_run(Settings(tmp_path, ledger="off")) as run:
+        outcome = run.triage.outcome(Case(Mutant(TIED_TO_A_WEIGHT), steps))
+    assert outcome.status == "unsupported"

@@ -5,6 +5,7 @@ error. So each inner value is nudged by as much as it may be off, and the output
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +59,8 @@ def leeway_of(
     allowed = np.zeros(len(model.graph.output))
     for whole_feed in feeds:
         feed = {name: array for name, array in whole_feed.items() if name in inputs}
+        if not _takes(model, feed):
+            return Leeway(undefined="is not valid at the sizes that it was given")
         try:
             values = constants | feed | _run(ask, with_all_outputs(model), [feed])[0]
             flow = Flow(model.graph, values, config)
@@ -72,6 +75,19 @@ def leeway_of(
     if not np.isfinite(allowed).all():
         return Leeway(inexact="is within rounding of NaN, infinity or another shape")
     return Leeway(tuple(map(float, allowed)))
+
+
+def _takes(model: onnx.ModelProto, feed: Feed) -> bool:
+    """A kernel may let sizes pass that ONNX forbids, as Concat does for an empty operand."""
+    sized = deepcopy(model)
+    for value in (value for value in sized.graph.input if value.name in feed):
+        for dim, size in zip(value.type.tensor_type.shape.dim, feed[value.name].shape, strict=True):
+            dim.dim_value = size
+    try:
+        onnx.shape_inference.infer_shapes(sized, strict_mode=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
 
 
 def _run(ask: Ask, model: onnx.ModelProto, feeds: list[Feed]) -> list[dict[str, Array]]:
