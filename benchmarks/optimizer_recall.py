@@ -30,9 +30,8 @@ class Fault(NamedTuple):
 
 QDQ, NORM = "QDQSelectorActionTransformer", "LayerNormFusion"
 FAULTS = {
-    # It was reported with a Cast. The fusion loses the edge of any node that is then removed.
-    "Div and Mul fused behind a no-op": Fault(
-        RELEASES, "error", "DivMulFusion", ("is not a graph input", r"= Div", r"= Mul")
+    "Div and Mul fused behind an idle Cast": Fault(
+        RELEASES, "error", "DivMulFusion|CastElimination", (r"= Cast", r"= Div", r"= Mul")
     ),
     "idle Transpose folded into Gemm": Fault(
         RELEASES[:3], "wrong-value", "GemmTransposeFusion", (r"perm = \[0, 1\]",)

@@ -45,7 +45,8 @@ def test_two_pairs_made_one_may_move_the_end_of_their_range(fault, status, plant
 def test_integer_product_is_left_unjudged_only_if_it_may_saturate(call, largest, may_saturate):
     graph = onnx.parser.parse_graph(f"product () => () {{ y = {call} }}")
     values = {"x": np.array([largest], np.uint8), "w": np.array([-128], np.int8)}
-    assert any(Flow(graph, values, {}).lossy()) == may_saturate
+    assert any(Flow(graph, values, {"session.x64quantprecision": "1"}).lossy()) == may_saturate
+    assert not any(Flow(graph, values, {}).lossy())
 
 
 def test_mutant_that_is_fixed_at_a_size_which_it_cannot_have_is_no_finding(tmp_path):

@@ -95,7 +95,9 @@ class Flow:
 
     def _may_saturate(self, node: NodeProto) -> bool:
         """Without VNNI, ORT adds two uint8 x int8 products in 16 bits, as its docs warn."""
-        if second := _INTEGER_PRODUCTS.get(node.op_type):
+        # An integer operator saturates with the optimizer off too, and only this option stops it.
+        is_precise = self._config.get("session.x64quantprecision") == "1"
+        if is_precise and (second := _INTEGER_PRODUCTS.get(node.op_type)):
             left, right = (self._values.get(node.input[at]) for at in (0, second))
         elif node.op_type in _PRODUCTS:
             left, right = (self._quantized(name) for name in node.input[:2])
