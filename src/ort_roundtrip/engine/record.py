@@ -20,7 +20,7 @@ CONTROL, BASELINE = "control", "baseline"
 # The stage of what the cost sweep finds.
 COST = "cost"
 
-_GENERATED_TIMEOUT, _FILE_TIMEOUT = 20, 600
+_GENERATED_TIMEOUT, _FILE_TIMEOUT, _TRIAL_TIMEOUT = 20, 600, 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,11 @@ class Runtimes:
 
     def timeout_for(self, source: Source) -> float:
         return self.timeout or (_GENERATED_TIMEOUT if source.is_generated else _FILE_TIMEOUT)
+
+    @property
+    def trial_timeout(self) -> float:
+        """Where a hang is no finding, so that waiting for it only takes a search's time."""
+        return self.timeout or _TRIAL_TIMEOUT
 
     def stop_workers(self) -> None:
         """The next case gets fresh ones."""

@@ -12,6 +12,7 @@ from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.runtime.passes import fired
 from ort_roundtrip.runtime.runtime import Runtime
+from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.steps import FixShapes, Step
 
 PRELUDE = """\
@@ -25,9 +26,12 @@ def at(*parts):
 
 def ask(record: Record, script: str, on: Runtime | None = None, **values: Any) -> Any:
     """Run lines that a standalone script has no use for."""
-    worker, timeout = (on or record.runtimes.runtime).worker, record.runtimes.timeout_for
+    runtimes = record.runtimes
+    # A mutant that fails its control is put aside.
+    is_trial = isinstance(record.case.model, Mutant) and not record.steps
+    timeout = runtimes.trial_timeout if is_trial else runtimes.timeout_for(record.source)
     values.setdefault("root", str(record.root))
-    return worker.call(script, timeout(record.source), **values)
+    return (on or runtimes.runtime).worker.call(script, timeout, **values)
 
 
 class Recorder:

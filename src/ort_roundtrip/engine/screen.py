@@ -78,7 +78,7 @@ def screen(cases: Sequence[Case], runtimes: Runtimes, listens: bool) -> dict[Cas
     if not batch:
         return {}
     try:
-        timeout = runtimes.timeout_for(sources[0])
+        timeout = runtimes.trial_timeout
         results = runtime.worker.call(_RUN_ALL, timeout, reset=True, batch=batch, listens=listens)
     except WorkerFault:
         return {}
