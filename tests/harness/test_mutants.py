@@ -124,6 +124,7 @@ def test_unknown_focus_is_refused_with_near_words():
         ("qdq_gemm", "per-axis: real DequantizeLinear", "per-axis-activation"),
         ("qdq_conv", "per-axis: real_w DequantizeLinear 1", "scales-off-channel"),
         ("div_mul", "broadcast: one of inverse higher", "Div:widens"),
+        ("attention_packed_image", "value: flat reversed", "Reshape:rebatches"),
     ],
 )
 def test_fact_tells_a_near_miss_from_its_pattern(pattern, mutation, fact):

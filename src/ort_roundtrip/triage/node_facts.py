@@ -47,6 +47,8 @@ def node_facts(model: onnx.ModelProto) -> Iterator[str]:
         yield from (f"{op}:{types[n].dtype}" for n in (*node.input, *node.output) if n in types)
         if _widens(node, types, held):
             yield f"{op}:widens"
+        if _rebatches(node, types):
+            yield f"{op}:rebatches"
         if any(uses[name] > 1 for name in node.output if name):
             yield f"{op}:shared"
         for position, name in enumerate([*node.input, *[""] * (_MOST_INPUTS - len(node.input))]):
@@ -66,6 +68,12 @@ def _widens(node: onnx.NodeProto, types: dict[str, ValueType], held: set[str]) -
     data = [name for name in node.input if name and name not in held]
     result, *operands = (types[n].shape if n in types else None for n in (node.output[0], *data))
     return result is not None and None not in operands and result not in operands
+
+
+def _rebatches(node: onnx.NodeProto, types: dict[str, ValueType]) -> bool:
+    """Its result's first dimension is known to differ from its first operand's."""
+    shapes = (types[name].shape for name in (*node.input[:1], *node.output[:1]) if name in types)
+    return len({shape[0] for shape in shapes if shape and isinstance(shape[0], int)}) > 1
 
 
 def _small_constants(model: onnx.ModelProto) -> dict[str, Array]:
