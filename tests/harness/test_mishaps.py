@@ -15,6 +15,7 @@ import pytest
 
 from ort_roundtrip import cli
 from ort_roundtrip.runtime.runtime import open_runtime
+from ort_roundtrip.values.files import write_page
 
 STORED = Path(__file__).with_name("formats")
 REPORT_FILES = ("report.json", "report.html", "summary.md")
@@ -31,9 +32,8 @@ def _model(tmp_path, monkeypatch):
 
 
 def old_report(folder):
-    Path(folder).mkdir(parents=True)
     for name in REPORT_FILES:
-        Path(folder, name).write_text("passed")
+        write_page(Path(folder, name), "passed")
     return Path(folder)
 
 

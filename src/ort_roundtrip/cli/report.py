@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.out_folder import require_folder
+from ort_roundtrip.out_folder import PAGES, require_folder
 from ort_roundtrip.report.matrix import Matrix, Run
 from ort_roundtrip.report.publish import publish_matrix
 from ort_roundtrip.report.report import read_report
@@ -29,7 +29,7 @@ def main(arguments: Namespace) -> int:
     paths = dict.fromkeys(path.resolve() for each in arguments.folders for path in _reports(each))
     matrix = Matrix([Run(path.parent, read_report(path)) for path in paths])
     out = settings_of(arguments).out
-    require_folder(out)
+    require_folder(out, PAGES)
     publish_matrix(matrix, out)
     for run in matrix.runs:
         new = len(run.report.new_findings)

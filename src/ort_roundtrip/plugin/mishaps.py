@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from ort_roundtrip.errors import ModelChanged, is_out_of_room, usage_message
-from ort_roundtrip.out_folder import withdraw_report
+from ort_roundtrip.errors import InputError, ModelChanged, is_out_of_room, usage_message
+from ort_roundtrip.out_folder import require_replaceable, withdraw_report
 from ort_roundtrip.settings import XDIST_KEY
 from ort_roundtrip.text import is_utf8, plain
 
@@ -21,6 +21,10 @@ def withdraw_last_run(config: pytest.Config, out: Path) -> None:
     if (junit := config.getoption("xmlpath", None)) and Path(junit).expanduser().is_file():
         with suppress(OSError):
             Path(junit).expanduser().unlink()
+    try:
+        require_replaceable(out / "coverage.json")
+    except InputError as error:
+        raise pytest.UsageError(plain(str(error))) from None
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -57,7 +61,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
 def pytest_sessionfinish() -> Generator[None]:
     try:
         return (yield)
-    except OSError as error:
+    except (OSError, InputError) as error:
         _leave(error)
         raise
 

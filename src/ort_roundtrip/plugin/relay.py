@@ -49,12 +49,14 @@ class Sender:
 
 
 class Receiver:
-    """For one worker. It is called in execnet's thread, where an exception would go unseen."""
+    """Takes one worker's messages, in execnet's thread, where an exception would go unseen."""
 
     def __init__(self, out: Path) -> None:
         self._bundles = out / "bundles"
         self._arriving: tempfile.TemporaryDirectory[str] | None = None
         self._problems: list[str] = []
+        # A bundle gets another name than its worker gave it, if the user has edited the last one.
+        self._stored_as: dict[str, str] = {}
         self.latest: dict[str, Any] | None = None
         self.has_finished = threading.Event()
 
@@ -89,13 +91,17 @@ class Receiver:
             raise ValueError(f"{name!r} is no name of a bundle")
         with zipfile.ZipFile(self._scratch() / "bundle.zip") as archive:
             archive.extractall(self._scratch() / "bundle")
-        put_in_place(self._scratch() / "bundle", self._bundles / name)
+        stored = put_in_place(self._scratch() / "bundle", self._bundles / name)
+        self._stored_as[f"bundles/{name}"] = f"bundles/{stored.name}"
 
     def merge_into(self, report: Report) -> None:
         report.warn(*self._problems)
         if self.latest is None:
             return
-        report.merge(theirs := self.latest["report"])
+        theirs = self.latest["report"]
+        for row in theirs["findings"]:
+            row["bundle"] = self._stored_as.get(row["bundle"], row["bundle"])
+        report.merge(theirs)
         report.coverage.merge(self.latest["coverage"])
         if (theirs["runtime"], theirs["system"]) != (report.runtime, report.system):
             runtime = "{distribution} {version}".format_map(theirs["runtime"])

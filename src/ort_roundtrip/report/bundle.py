@@ -1,24 +1,28 @@
 """A bundle: all that it takes to see one finding again, or to report it upstream."""
 
 import hashlib
+import os
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from onnx import helper
 
 from ort_roundtrip.engine.checks import expected_of
 from ort_roundtrip.engine.compare import arrays
 from ort_roundtrip.engine.record import Record
-from ort_roundtrip.engine.source import Source
+from ort_roundtrip.engine.source import Sizes, Source
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.inputs.containers import is_container
+from ort_roundtrip.out_folder import is_unedited, numbered
 from ort_roundtrip.report.draft import draft_report
 from ort_roundtrip.report.script import expecting_step, standalone_script
 from ort_roundtrip.storage.reader import read_model
@@ -51,20 +55,25 @@ class Bundle:
     # The version that gave the expected outputs, if that was another.
     baseline: str | None = None
     processor: str = ""
+    # The sizes for which `source` has inputs.
+    sizes: tuple[Sizes, ...] = ()
 
 
 def write_bundle(
     out: Path, record: Record, finding: Finding, repeats: bool, releases: Sequence[str] = ()
 ) -> Path:
-    """`record` is the one at the failure."""
+    """Write the bundle of the record at a failure, and return its folder."""
     identity = f"{record.case!r} {record.runtimes.runtime} {finding.stage} {finding.symptom}"
     if finding.symptom in ("slower", "larger"):
         identity += repr(finding.facts)
-    target = out / "bundles" / hashlib.sha256(identity.encode()).hexdigest()[:8]
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
+    bundles = out / "bundles"
+    bundles.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=bundles) as scratch:
         folder = Path(scratch) / "bundle"
         _store_files(record, folder, _folders_needed(record, finding))
+        if not record.source.is_generated:
+            # Such a case has only the model's path, which every reduced model shares.
+            identity += _checksum(folder, "files/source/**/*", "inputs-*")
         graph = record.source.model.graph
         has_raw_outputs = any(map(is_container, graph.input)) or any(
             value.type.tensor_type.elem_type in _RAW_TYPES
@@ -74,12 +83,14 @@ def write_bundle(
         write_text(folder / "reproduce.py", script)
         write_text(folder / "report.md", draft_report(record, finding, script, repeats, releases))
         write_case(folder / "case.json", record.case)
-        write_document(folder / "bundle.json", BUNDLE_FORMAT, _manifest(record, finding, repeats))
-        put_in_place(folder, target)
-    return target
+        manifest = _manifest(record, finding, repeats) | {"files": _checksum(folder, "**/*")}
+        write_document(folder / "bundle.json", BUNDLE_FORMAT, manifest)
+        return put_in_place(folder, bundles / hashlib.sha256(identity.encode()).hexdigest()[:8])
 
 
-def put_in_place(finished: Path, target: Path) -> None:
+def put_in_place(finished: Path, wanted: Path) -> Path:
+    """Move a new bundle to `wanted` or, if the bundle there has been edited, beside that one."""
+    target = next(each for each in numbered(wanted) if _is_replaceable(each))
     shutil.rmtree(target, ignore_errors=True)
     try:
         finished.rename(target)
@@ -87,6 +98,28 @@ def put_in_place(finished: Path, target: Path) -> None:
         # A parallel run may have just stored the same finding.
         if not target.is_dir():
             raise
+    return target
+
+
+def _is_replaceable(bundle: Path) -> bool:
+    manifest = bundle / "bundle.json"
+    with suppress(OSError, InputError):
+        if is_unedited(manifest) and not bundle.is_symlink():
+            return bool(
+                read_document(manifest, BUNDLE_FORMAT)["files"] == _checksum(bundle, "**/*")
+            )
+    return not os.path.lexists(bundle)
+
+
+def _checksum(bundle: Path, *patterns: str) -> str:
+    """Hash the names and bytes of the files that match, apart from bundle.json."""
+    paths = {path for each in patterns for path in bundle.glob(each)} - {bundle / "bundle.json"}
+    whole = xxhash.xxh3_64()
+    for name in sorted(path.relative_to(bundle).as_posix() for path in paths if path.is_file()):
+        whole.update(os.fsencode(name))
+        with (bundle / name).open("rb") as stream:
+            hashlib.file_digest(stream, lambda: whole)
+    return whole.hexdigest()
 
 
 def _manifest(record: Record, finding: Finding, repeats: bool) -> dict[str, Any]:
@@ -104,7 +137,7 @@ def _manifest(record: Record, finding: Finding, repeats: bool) -> dict[str, Any]
 
 
 def _folders_needed(record: Record, finding: Finding) -> set[Path]:
-    """By the script, besides the source."""
+    """Return the folders that the script reads, besides the source model's."""
     if finding.stage != "timing" and "against=step" not in finding.facts:
         return set(filter(None, [record.stage.start]))
     timed = [record.previous, record.stage] if "against=step" in finding.facts else []
@@ -120,17 +153,17 @@ def _store_files(record: Record, folder: Path, others: set[Path]) -> None:
     for other in others:
         shutil.copytree(other, folder / "files" / other.name)
     if record.source.stored:
-        _save_arrays(folder / _STORED, dict(arrays(record.source.stored)))
+        save_arrays(folder / _STORED, dict(arrays(record.source.stored)))
     is_stored = record.failure.check.startswith("check_outputs") and not expecting_step(record)
     expected = expected_of(record) if is_stored else {}
     for index, (sizes, feed) in enumerate(record.feeds.items()):
-        _save_arrays(folder / f"inputs-{index}.npz", feed)
+        save_arrays(folder / f"inputs-{index}.npz", feed)
         if sizes in expected:
-            _save_arrays(folder / f"expected-{index}.npz", dict(arrays(expected[sizes])))
+            save_arrays(folder / f"expected-{index}.npz", dict(arrays(expected[sizes])))
 
 
-def _save_arrays(path: Path, tensors: Mapping[str, Array]) -> None:
-    """By position, as a tensor's name need not be a file name. No pickle: strings go as text."""
+def save_arrays(path: Path, tensors: Mapping[str, Array]) -> None:
+    """Save arrays by position, as a name need not be a file name, and strings with no pickle."""
     values = [array.astype(str) if array.dtype == object else array for array in tensors.values()]
     np.savez(path, *values, names=np.array(list(tensors), str))
 
@@ -179,6 +212,7 @@ def read_bundle(folder: Path) -> Bundle:
         baseline = manifest.get("baseline", runtime)["version"]
         other = None if baseline == runtime["version"] else baseline
         processor = str(manifest.get("environment", {}).get("processor", ""))
-        return Bundle(case, finding, runtime, replace(source, edits=case.edits), other, processor)
+        source = replace(source, edits=case.edits)
+        return Bundle(case, finding, runtime, source, other, processor, tuple(feeds))
     except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"The bundle {folder} is incomplete or damaged: {error!r}") from None

@@ -8,7 +8,7 @@ from ort_roundtrip.report.markdown import markdown_of
 from ort_roundtrip.report.matrix import Matrix, Run
 from ort_roundtrip.report.page import page_of
 from ort_roundtrip.report.report import Report
-from ort_roundtrip.values.files import write_text
+from ort_roundtrip.values.files import write_page
 
 
 def publish_run(report: Report, out: Path) -> None:
@@ -17,8 +17,8 @@ def publish_run(report: Report, out: Path) -> None:
 
 
 def publish_matrix(matrix: Matrix, out: Path) -> None:
-    write_text(out / "report.html", page_of(matrix, out))
-    write_text(out / "summary.md", summary := markdown_of(matrix))
+    write_page(out / "report.html", page_of(matrix, out))
+    write_page(out / "summary.md", summary := markdown_of(matrix))
     if job_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(job_summary).open("a", encoding="utf-8", errors="backslashreplace") as stream:

@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.out_folder import CHECKSUM, require_replaceable, with_checksum
 from ort_roundtrip.values.base import to_json
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.decode import decoded
@@ -18,6 +21,8 @@ def write_text(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, partial)
         partial.replace(path)
     except OSError as error:
         # A failed write names no file, and a failed rename names ours.
@@ -39,8 +44,20 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def write_page(path: Path, text: str) -> None:
+    """Write HTML or Markdown to the output folder, where it replaces no file of the user's."""
+    require_replaceable(path)
+    write_text(path, with_checksum(f"{text}\n<!-- {CHECKSUM} -->\n"))
+
+
 def write_document(path: Path, version: int, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps({"format": version} | content, indent=2, ensure_ascii=False) + "\n")
+    """Write JSON to the output folder, where it replaces no file of the user's."""
+    require_replaceable(path)
+    write_text(path, with_checksum(_json_text(version, content | {"written_by": CHECKSUM})))
+
+
+def _json_text(version: int, content: dict[str, Any]) -> str:
+    return json.dumps({"format": version} | content, indent=2, ensure_ascii=False) + "\n"
 
 
 def read_document(path: Path, newest: int) -> dict[str, Any]:
@@ -62,7 +79,7 @@ def checked_format(document: Any, path: Path, newest: int) -> dict[str, Any]:
 
 
 def write_case(path: Path, case: Case) -> None:
-    write_document(path, CASE_FORMAT, {"case": to_json(case)})
+    write_text(path, _json_text(CASE_FORMAT, {"case": to_json(case)}))
 
 
 def read_case(path: Path) -> Case:
