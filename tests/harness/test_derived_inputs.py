@@ -139,6 +139,7 @@ def test_formulas_are_arithmetic_and_nothing_more(name, size):
         ("float[] x", {}, "'x'.*--shape x="),
         ("float8e4m3fn[2] x", {}, "Cannot feed input 'x'"),
         ("float[n, m] x", {"dims": (("n", 10**6), ("m", 10**6))}, "1 GiB.*'x'"),
+        ("string[n] x", {"dims": (("n", 6 * 10**6),)}, "1 GiB.*'x'"),
         ("float[n, m] x", {"dims": (("k", 1),)}, "no dimension 'k'.*n, m"),
         ("float[n, 3] x", {"shapes": (("z", (1,)),)}, r"no input 'z'.*x \[n, 3\]"),
         ("float[n, 3] x", {"shapes": (("x", (1, 4)),)}, "contradicts"),

@@ -1,6 +1,7 @@
 """The models that a project lists in pyproject.toml, and inputs and outputs that are no arrays."""
 
 import json
+import re
 from pathlib import Path
 
 import onnx
@@ -59,6 +60,47 @@ def test_check_and_pytest_hold_each_model_to_its_own_terms(command, shell):
 def test_a_mistake_in_the_list_is_named(command, line, words):
     Path("pyproject.toml").write_text(f"[[tool.ort-roundtrip.models]]\npath = 'm.onnx'\n{line}")
     assert words in command("check", code=2)
+
+
+def test_both_spellings_of_the_table_are_read(command):
+    tables = (f"[tool.ort{mark}roundtrip]\nmodels = ['gone{mark}.onnx']\n" for mark in "-_")
+    Path("pyproject.toml").write_text("".join(tables))
+    output = command("check", *QUICK, code=2)
+    assert "refused: gone-.onnx" in output
+    assert "refused: gone_.onnx" in output
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "session.disable_prepaking",
+        "sesion.disable_prepacking",
+        "disable_prepacking",
+        "Session.Disable-Prepacking",
+    ],
+)
+def test_a_misspelt_config_key_is_refused(command, key):
+    table = f"[[tool.ort-roundtrip.models]]\npath = '{MLP.name}'\nconfig = {{'{key}' = 1}}"
+    Path("pyproject.toml").write_text(table)
+    assert "Did you mean 'session.disable_prepacking'?" in command("check", *QUICK, code=2)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("check", MLP.name, "--config=mlas.use_lut_gem=1"),
+        ("compare", MLP.name, MLP.name, "--config=mlas.use_lut_gem=1"),
+        ("perf", MLP.name, "-C", "mlas.use_lut_gem|1"),
+    ],
+)
+def test_each_command_refuses_a_misspelt_config_key(command, words):
+    assert "Did you mean 'mlas.use_lut_gemm'?" in command(*words, code=2)
+
+
+def test_a_config_key_of_a_custom_operator_is_only_warned_of(command):
+    keys = ("--config=acme.tile=4", "--config=session.disable_prepacking=1")
+    output = command("check", MLP.name, *keys, *QUICK, "--skip=externalize,fix-shapes,save")
+    assert re.findall("no config key '(.*?)'", output) == ["acme.tile"]
 
 
 def test_a_model_that_is_refused_does_not_stop_the_next(command):

@@ -20,6 +20,11 @@ build = {build!r}
 def set_default_logger_severity(level): pass
 def get_available_providers(): return ["CPUExecutionProvider"]
 """
+HIDES_A_PACKAGE = """
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name == {!r} else find(name, *rest)
+"""
 
 
 @pytest.fixture
@@ -159,6 +164,30 @@ def test_two_distributions_in_one_environment(publish):
     subprocess.run([sys.executable, "-m", "uv", "pip", "install", "-p", python, second], check=True)
     with pytest.raises(InputError, match=r"more than one .*: onnxruntime, onnxruntime-gpu\."):
         open_runtime(str(python))
+
+
+def test_a_package_with_a_subpackage_named_onnxruntime_is_no_second_runtime(monkeypatch, tmp_path):
+    """As onnxscript has one. It must lie in the same folder as the runtime."""
+    for name, path in (("onnxruntime", "onnxruntime"), ("script", "script/rewriter/onnxruntime")):
+        (tmp_path / path).mkdir(parents=True)
+        (tmp_path / path / "__init__.py").write_text(STUB.format(version="1.32.0", build=""))
+        (about := tmp_path / f"{name}-1.32.0.dist-info").mkdir()
+        (about / "METADATA").write_text(f"Name: {name}\nVersion: 1.32.0\n")
+        (about / "RECORD").write_text(f"{path}/__init__.py,,\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert described(sys.executable) == ("onnxruntime", "1.32.0", True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("package", "test"),
+    [("onnx", "ort-functions"), ("sympy", "tool-leaves-weights-behind")],
+)
+def test_runtime_that_lacks_a_package_is_no_finding(plant, shell, package, test):
+    python = plant(HIDES_A_PACKAGE.format(package))
+    ran = shell.command("run", f"--ort={python}", "-k", f"{test} or gather-string-rows")
+    assert ran.code == 0, ran.output
+    assert ran.output.count(f"`pip install {package}`") == 1
 
 
 def test_unknown_version(publish, shell):

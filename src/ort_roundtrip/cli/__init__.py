@@ -94,7 +94,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _withdraw_last_report(name: str, words: list[str]) -> None:
-    """Before the slow imports and the parsing, either of which may be as far as a run gets."""
+    """Remove the last report before the imports and the parsing, where a run may already end."""
     if name in _WITHOUT_REPORT or not _ONLY_LOOK.isdisjoint(words):
         return
     if out := out_named_in(words, str(Path(DEFAULT_OUT, "" if name == "run" else name))):

@@ -61,7 +61,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _whereabouts(model: onnx.ModelProto, path: Path) -> Iterator[str]:
-    """Where the bytes are."""
+    """Yield lines that say which files hold the model's tensors, and which tensors are largest."""
     sizes: dict[str | None, list[int]] = defaultdict(list)
     packed: Counter[str | None] = Counter()
     tensors = []

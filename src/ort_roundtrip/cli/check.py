@@ -46,7 +46,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _result(run: Run, plan: Plan, arguments: Namespace, is_alone: bool) -> str:
-    """One model that cannot be checked does not keep the others from it."""
+    """Check one model and return its verdict. A refused model does not stop the others."""
     if not is_alone:
         say("", f"== {plan.label}")
     try:

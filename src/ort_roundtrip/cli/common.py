@@ -1,4 +1,4 @@
-"""What the commands share."""
+"""The settings and the printing that all commands share."""
 
 import os
 import tempfile
@@ -10,7 +10,7 @@ from ort_roundtrip.text import plain
 
 
 def settings_of(arguments: Namespace) -> Settings:
-    """Each command has a default folder of its own, so that it overwrites no run's report."""
+    """Return the settings, with a default folder for each command so that no reports collide."""
     # People run the commands from inside a model's folder, which may be read-only.
     if not getattr(arguments, "ort_out", None) and not os.access(".", os.W_OK):
         return Settings.from_arguments(arguments, Path(tempfile.mkdtemp(prefix=f"{DEFAULT_OUT}-")))

@@ -6,6 +6,7 @@ from pathlib import Path
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_plan_options, with_arguments
 from ort_roundtrip.report.terminal import summary_lines
+from ort_roundtrip.runtime.config_keys import check_config_keys
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.workflows.compare import compare_models
 from ort_roundtrip.workflows.plan import Plan
@@ -23,6 +24,7 @@ def main(arguments: Namespace) -> int:
     plan = with_arguments(Plan(ModelFile(str(first))), arguments)
     with open_run(settings) as run:
         say(*run.header(), f"A: {first}", f"B: {second}")
+        run.report.warn(*check_config_keys(run.runtimes.runtime, dict(plan.options.config)))
         has_passed = compare_models(run, plan, second, say, arguments.timing_seconds)
         run.publish()
     say(*summary_lines(run.report, settings.out))

@@ -35,7 +35,7 @@ def whole_number(text: str) -> int:
 
 
 def _split(text: str, example: str) -> tuple[str, str]:
-    """At the last `=`, or else at the last `:`, which ORT's own tools take."""
+    """Split a name from its value at the last `=`, or else at the last `:`, as ORT's tools do."""
     name, _, value = text.rpartition("=" if "=" in text else ":")
     if not name.strip():
         raise ArgumentTypeError(f"{text!r} is not of the form {example}")
@@ -76,7 +76,7 @@ def _tolerance(measure: str, text: str) -> tuple[str, str, float]:
 
 
 def _config_entry(text: str) -> tuple[str, str]:
-    """At the first `=`, or at the `|` that onnxruntime_perf_test takes."""
+    """Split a key from its value at the first `=`, or at the `|` of onnxruntime_perf_test."""
     key, separator, value = text.partition("=" if "=" in text else "|")
     if not key.strip() or not separator:
         raise ArgumentTypeError(f"{text!r} is not KEY=VALUE, such as session.disable_prepacking=1")
@@ -121,7 +121,7 @@ def add_model_options(parser: ArgumentParser) -> None:
 
 
 def add_plan_options(parser: ArgumentParser) -> None:
-    """Those that `check` and `compare` share."""
+    """Add the options that `check` and `compare` share."""
     add_model_options(parser)
     parser.add_argument(
         "--level",
@@ -170,7 +170,7 @@ def once_each(pairs: Iterable[tuple[str, T]], flag: str) -> dict[str, T]:
 
 
 def described(model: ModelFile, arguments: Namespace) -> ModelFile:
-    """What the command line says takes the place of what `model` has."""
+    """Return `model` with the command line's sizes, inputs and tolerances in place of its own."""
     inputs = tuple(dict.fromkeys(str(each.expanduser()) for each in arguments.inputs))
     return replace(
         model,

@@ -15,6 +15,7 @@ from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.files import input_sets, named
+from ort_roundtrip.out_folder import require_replaceable
 from ort_roundtrip.report.figures import (
     FIGURES_FORMAT,
     comparison_text,
@@ -24,6 +25,7 @@ from ort_roundtrip.report.figures import (
 from ort_roundtrip.report.stages import add_keep_option, keep_stages
 from ort_roundtrip.report.terminal import page_line
 from ort_roundtrip.report.wording import finding_text
+from ort_roundtrip.runtime.config_keys import check_config_keys
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.settings import add_options
@@ -74,10 +76,10 @@ def _perf(arguments: Namespace, stamp: Stamp) -> int:
     del model
     with open_run(settings) as run:
         say(*run.header())
-        _warn(run, idle)
+        _warn(run, [*idle, *check_config_keys(run.runtimes.runtime, dict(case.options.config))])
         assert isinstance(case.model, ModelFile)
         first, *others = input_sets(case.model)
-        (settings.out / "perf.json").unlink(missing_ok=True)
+        require_replaceable(settings.out / "perf.json")
         has_passed = all(_verify(run, case, other) for other in others)
         has_passed = has_passed and _verify_and_time(run, replace(case, model=first), arguments)
         stamp.release()
@@ -106,7 +108,7 @@ def _warn(run: Run, warnings: Iterable[str]) -> None:
 
 
 def _verify(run: Run, case: Case, given: ModelFile) -> bool:
-    """For a further set of inputs, which is not timed."""
+    """Return whether the case passes on a further set of inputs, which is not timed."""
     with run.triage.verdict(replace(case, model=given)) as verdict:
         if has_passed := _conclude(run, verdict):
             say(f"verified on the inputs in {named(given)}")

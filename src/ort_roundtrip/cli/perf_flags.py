@@ -46,7 +46,7 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 
 def _dimensions(text: str) -> list[tuple[str, int]]:
-    """A size ends each one, since a name may have spaces, as "past + 1" does."""
+    """Parse NAME:SIZE pairs. A size ends each one, since a name such as "past + 1" has spaces."""
     found = []
     for each in re.findall(r"\S.*?:\S*(?=\s|$)|\S.*", text):
         label, _, size = each.rpartition(":")
@@ -123,7 +123,7 @@ def provider_of(flags: Namespace) -> str:
 
 
 def loop_of(flags: Namespace) -> Loop | None:
-    """As in the original, -r implies `times`, and -t implies `duration` and wins."""
+    """Return how long to run. As in ORT's tool, -r implies `times`, and -t overrides it."""
     if flags.n:
         return None
     if flags.t is None and (flags.r or flags.m == "times"):
@@ -168,7 +168,7 @@ def _free_dimensions(model: onnx.ModelProto) -> list[Dimension]:
 
 
 def _model_file(flags: Namespace, model: onnx.ModelProto) -> ModelFile:
-    """The model, with the input sizes that the overrides ask for."""
+    """Return the model, with the input sizes that the overrides ask for."""
     by_name, by_denotation = dict(flags.f), {label.lower(): size for label, size in flags.F}
 
     def fixed_size(dim: Dimension) -> int | None:
@@ -194,7 +194,7 @@ def _model_file(flags: Namespace, model: onnx.ModelProto) -> ModelFile:
 
 
 def idle_flags(flags: Namespace, model: onnx.ModelProto, is_cpu: bool) -> Iterator[str]:
-    """A sentence for each flag that was given and can have no effect."""
+    """Yield a warning for each flag that was given and can have no effect."""
     save, free = save_of(flags), _free_dimensions(model)
     no_data_file = "without --opt_data" if save else "without -u"
     if save and save.format == "ort":
@@ -234,7 +234,7 @@ def idle_flags(flags: Namespace, model: onnx.ModelProto, is_cpu: bool) -> Iterat
 def idle_in_saved(
     flags: Namespace, saved: onnx.ModelProto, external: int, prepacked: int
 ) -> Iterator[str]:
-    """The same for what only the saved model shows, given how many of its tensors are each."""
+    """Yield a warning for each flag that, as the saved model shows, had no effect."""
     if flags.opt_data and not external:
         yield "--opt_data has no effect here: no weight reaches the minimum size"
     elif flags.opt_data and flags.opt_save_prepacks and not prepacked:

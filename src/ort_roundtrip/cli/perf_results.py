@@ -14,7 +14,7 @@ _NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
 def require_free(results: Path, taken: Iterable[Path]) -> None:
-    """`perf *.onnx` makes the second model the result file."""
+    """Refuse a result file that is a model, as `perf *.onnx` would make of the second one."""
     if any(is_same_file(results, path) for path in taken) or _is_model_or_data(results):
         raise InputError(
             f"The result file {results} is a model or its data, which the timings would damage. "

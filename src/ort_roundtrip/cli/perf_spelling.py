@@ -34,7 +34,7 @@ _TRUTH = {
 
 
 def respelled(words: Iterable[str]) -> list[str]:
-    """Any other word, such as an option of ours, stays as it is."""
+    """Respell Abseil's flags for argparse, and leave any other word as it is."""
     spelled: list[str] = []
     switches: dict[str, bool] = {}
     rest = iter(words)

@@ -1,5 +1,6 @@
 """`ort-roundtrip reduce BUNDLE`."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import whole_number
 from ort_roundtrip.report.bundle import read_bundle
+from ort_roundtrip.runtime.environments import spec_of_release
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.settings import add_options
 from ort_roundtrip.workflows.reduce import REDUCE_SECONDS, reduce
@@ -20,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=whole_number,
         default=REDUCE_SECONDS,
         metavar="N",
-        help="about the longest to cut nodes for, and again for the rest (default: %(default)s)",
+        help="about the longest to cut for, and again to anonymize (default: %(default)s)",
     )
     used = (
         "--ort",
@@ -43,8 +45,9 @@ def main(arguments: Namespace) -> int:
     seen_on = bundle.runtime["version"]
     is_release = bundle.runtime["distribution"] == "onnxruntime" and seen_on in map(str, RELEASES)
     if is_release and not settings.runtime:
-        baseline = bundle.baseline if bundle.baseline in [*map(str, RELEASES)] else None
-        settings = replace(settings, runtime=seen_on, baseline=settings.baseline or baseline)
+        settings = replace(settings, runtime=spec_of_release(seen_on))
+        if not settings.baseline and (baseline := bundle.baseline or "") in map(str, RELEASES):
+            settings = replace(settings, baseline=spec_of_release(baseline) or sys.executable)
     with open_run(settings) as run:
         say(*run.header())
         still_fails = reduce(run, bundle, say, arguments.seconds)

@@ -1,4 +1,4 @@
-"""Inputs that are no array of numpy's own types, as arrays that are.
+"""Represent sequences, maps and bfloat16 inputs as arrays of numpy's own types.
 
 A feed holds a sequence `x` as `x[0]`, `x[1]` and so on, a map `m` as `m[keys]` and `m[values]`, and
 bfloat16 as float32. The worker puts them together again.
@@ -53,7 +53,7 @@ def is_part(name: str, of: str) -> bool:
 
 
 def element_type(name: str, value: onnx.ValueInfoProto) -> int:
-    """Of the input, or of that part of it. 0 if there is no such tensor."""
+    """Return the element type of an input or of its part `name`, or 0 if that is no tensor."""
     kind = (
         value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
     )
@@ -67,7 +67,7 @@ def element_type(name: str, value: onnx.ValueInfoProto) -> int:
 def derived_parts(
     value: onnx.ValueInfoProto, vocabulary: list[Any]
 ) -> tuple[list[onnx.ValueInfoProto], dict[str, Array]]:
-    """The tensors that are still to be derived for an input, and the keys of its maps."""
+    """Return the tensors that are still to be derived for an input, and the keys of its maps."""
     name, kind = value.name, value.type
     if kind.HasField("sequence_type"):
         items = [

@@ -18,6 +18,8 @@ from ort_roundtrip.shapes.dimensions import fed_inputs
 from ort_roundtrip.values.models import ModelFile
 
 MOST_INPUT_BYTES = 1 << 30
+# About what a short string takes as it is drawn. Its array holds only a pointer to it.
+_STRING_BYTES = 200
 # A float input with so few values is a setting, such as a speed or a temperature.
 _MOST_SETTINGS = 4
 _SAMPLE_RATE = 16_000
@@ -26,7 +28,7 @@ _SAMPLE_RATE = 16_000
 def derive_inputs(
     model: onnx.ModelProto, given: ModelFile, sizes: Sequence[int], seed: int
 ) -> dict[str, Array]:
-    """Where `given` leaves them open, `sizes` are the batch, the sequence and the KV cache.
+    """Return a feed. `sizes` are the batch, the sequence and the KV cache, unless `given` says.
 
     A single size stands for every dimension that no weight decides.
     """
@@ -72,7 +74,8 @@ def _dtype_of(value: onnx.ValueInfoProto) -> np.dtype[Any]:
 def _require_room(layout: Layout, dtypes: dict[str, np.dtype[Any]]) -> None:
     sizes = {
         # numpy refuses an absurd axis even in an empty array.
-        name: math.prod(max(size, 1) for size in layout.shapes[name]) * dtype.itemsize
+        name: math.prod(max(size, 1) for size in layout.shapes[name])
+        * (_STRING_BYTES if dtype.hasobject else dtype.itemsize)
         for name, dtype in dtypes.items()
     }
     if sum(sizes.values()) > MOST_INPUT_BYTES:
@@ -118,7 +121,7 @@ def _values(
 
 
 def _mask(shape: tuple[int, ...], is_padded: bool) -> Array:
-    """The first row is whole. The others end in padding, as in a real batch."""
+    """Return a mask whose rows after the first end in padding, as in a real batch."""
     mask = np.ones(shape, bool)
     if is_padded and len(shape) == 2:
         mask[1:, shape[1] - shape[1] // 4 :] = False
@@ -126,7 +129,7 @@ def _mask(shape: tuple[int, ...], is_padded: bool) -> Array:
 
 
 def _ids(shape: tuple[int, ...], rows: int, rng: np.random.Generator) -> Array:
-    """One from each equal part of the table, and its last row, where a cut file shows first."""
+    """Return ids spread over a table, with its last row, where a cut file shows first."""
     count = math.prod(shape)
     ids = ((np.arange(count) + rng.random(count)) * (rows / max(count, 1))).astype(np.int64)
     ids[-1:] = rows - 1
@@ -134,7 +137,7 @@ def _ids(shape: tuple[int, ...], rows: int, rng: np.random.Generator) -> Array:
 
 
 def _count(word: str, layout: Layout) -> int | None:
-    """For an integer input whose name says what it counts."""
+    """Return the value for an integer input whose name says what it counts, or else None."""
     past = layout.past or 0
     meanings = {
         "^sr$|sampl.*rate": _SAMPLE_RATE,

@@ -33,7 +33,7 @@ _HOW = "Save them with numpy.savez('inputs.npz', NAME=array), or give a test_dat
 
 
 def input_sets(given: ModelFile, with_outputs: bool = False) -> list[ModelFile]:
-    """One for each set of inputs. A file joins the set before it, unless they share an input."""
+    """Return a ModelFile for each set of inputs. A file that repeats an input starts a new set."""
     if not given.inputs:
         return [given]
     model = read_model(Path(given.path))
@@ -57,7 +57,7 @@ def input_sets(given: ModelFile, with_outputs: bool = False) -> list[ModelFile]:
 
 
 def read_inputs(given: ModelFile, model: onnx.ModelProto) -> dict[str, Array]:
-    """One set, by input name and in the model's types. It need not hold every input."""
+    """Read one set of inputs, by name and in the model's types. It need not hold every input."""
     feed: dict[str, Array] = {}
     for path in given.input_paths:
         arrays = _read(_data_sets(path)[0], model)
@@ -68,7 +68,7 @@ def read_inputs(given: ModelFile, model: onnx.ModelProto) -> dict[str, Array]:
 
 
 def read_outputs(given: ModelFile, model: onnx.ModelProto) -> dict[str, Any]:
-    """Those that are stored with one set of inputs, as the worker would give them."""
+    """Read the outputs that are stored with one set of inputs, as the worker would give them."""
     fed, declared = read_inputs(given, model), list(model.graph.output)
     for value in fed_inputs(model):
         is_given = any(name == value.name or is_part(name, value.name) for name in fed)
@@ -93,7 +93,7 @@ def named(given: ModelFile) -> str:
 
 
 def _data_sets(path: Path) -> list[Path]:
-    """A model's folder in ONNX's test layout has several."""
+    """Return the test_data_set folders in `path`, or else `path` itself."""
     inside = (each for each in path.glob("test_data_set_*") if each.is_dir())
     return sorted(inside, key=lambda each: (len(each.name), each.name)) or [path]
 
@@ -109,7 +109,7 @@ def _read(path: Path, model: onnx.ModelProto) -> dict[str, Array]:
     except OSError as error:
         raise InputError(f"Cannot read the inputs in {path}: {error.strerror}.") from None
     arrays = dict(part for name, value in stored.items() for part in parts_of(name, value))
-    if not arrays:
+    if not arrays and not any(_files(path, "output")):
         raise InputError(f"{path} holds no inputs. {_HOW}")
     inputs = {value.name: value for value in model.graph.input}
     for value in filter(is_container, model.graph.input):
@@ -145,7 +145,7 @@ def _files(folder: Path, role: str) -> Iterator[tuple[int, Path]]:
 
 
 def _read_folder(folder: Path, role: str, declared: list[onnx.ValueInfoProto]) -> dict[str, Any]:
-    """A file is for the value that it names, or else for the one with its number."""
+    """Read each .pb file as the value that it names, or else as the one with its number."""
     names, values = [value.name for value in declared], {}
     for index, path in _files(folder, role):
         kind = declared[index].type.WhichOneof("value") if index < len(names) else None
@@ -192,7 +192,7 @@ def _plain(value: Any) -> Any:
 
 
 def _as_declared(name: str, array: Array, value: onnx.ValueInfoProto, path: Path) -> Array:
-    """numpy's default types are rarely the model's, so convert where no meaning is lost."""
+    """Convert an array to the input's declared type, or refuse if that would change its meaning."""
     code = element_type(name, value)
     if (dtype := fed_as(code)) is None:
         raise InputError(

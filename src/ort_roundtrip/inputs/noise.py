@@ -1,4 +1,4 @@
-"""A model's other source of values: its random operators."""
+"""Find a model's random operators, and make them give their mean."""
 
 import onnx
 from onnx import helper

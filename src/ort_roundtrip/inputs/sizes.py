@@ -92,7 +92,7 @@ class _Chooser:
     def shape(
         self, value: onnx.ValueInfoProto, length: int, last: int | None = None
     ) -> tuple[int, ...]:
-        """`last` is the size of the last axis, unless the model or the user has settled it."""
+        """Choose an input's shape. `last` sizes its last axis, unless the model or user has."""
         shape = []
         for axis, dim in enumerate(dims_of(value)):
             label = name_of(dim)

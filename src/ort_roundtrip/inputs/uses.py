@@ -1,4 +1,4 @@
-"""What a graph does with its inputs, as far as that limits their values and sizes."""
+"""Find what a graph does with its inputs, as far as that limits their values and sizes."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -40,7 +40,7 @@ class Use(NamedTuple):
 
 
 class Uses:
-    """An index of all graphs and functions. A name that two of them share counts for both."""
+    """Uses indexes the readers of each value. A name that two graphs share counts for both."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self._readers: dict[str, list[Use]] = defaultdict(list)
@@ -61,7 +61,7 @@ class Uses:
                 self._readers[name].append(Use(node, position))
 
     def table_rows(self, name: str) -> int | None:
-        """The length of the shortest table that this input indexes."""
+        """Return the length of the shortest table that this input indexes."""
         rows = []
         for use in self._reached(name, _KEEP_VALUES):
             if (table := _TABLES.get((use.node.op_type, use.position))) is not None:
@@ -74,7 +74,7 @@ class Uses:
         return min(filter(None, rows), default=None)
 
     def vocabulary(self, name: str) -> list[str | int]:
-        """The keys of this map that a DictVectorizer knows."""
+        """Return the keys of this map that a DictVectorizer knows."""
         readers = (use.node for use in self._readers.get(name, ()))
         lists = [a for n in readers if n.op_type == "DictVectorizer" for a in n.attribute]
         return [
@@ -87,7 +87,7 @@ class Uses:
         return any((use.node.op_type, use.position) in _NEED_POSITIVE for use in uses)
 
     def channels(self, name: str) -> int | None:
-        """What a convolution wants on axis 1 of this input."""
+        """Return the size that a convolution needs on axis 1 of this input."""
         for use in self._reached(name, _KEEP_AXES):
             position = _CONVOLUTIONS.get(use.node.op_type) if use.position == 0 else None
             if position and len(shape := self._weight(use, position)) > 2:
@@ -99,7 +99,7 @@ class Uses:
         return any(use.node.op_type in _CONVOLUTIONS for use in uses)
 
     def columns(self, name: str) -> int | None:
-        """What a matrix product wants on the last axis of this input."""
+        """Return the size that a matrix product needs on the last axis of this input."""
         for use in self._reached(name, _KEEP_AXES):
             is_product = use.node.op_type in ("Gemm", "MatMul", "MatMulInteger")
             is_left = use.position == 0 and not use.number("transA")

@@ -93,7 +93,8 @@ def check_layout(path: str, problem: str, name: str, before: str) -> None:
         spans += [(file, int(start), int(start) + int(length)) for start, length in blobs]
         if known_as == name:
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-            bits = 4 if "int4" in dtype.name else 8 * dtype.itemsize
+            packed = {"int2": 2, "int4": 4, "float4": 4, "float6": 6}
+            bits = packed.get(dtype.name.lstrip("u").partition("_")[0], 8 * dtype.itemsize)
             is_wrong = {
                 "length": int(keys.get("length", 0)) != (int(np.prod(tensor.dims)) * bits + 7) // 8,
                 "inline": not keys,

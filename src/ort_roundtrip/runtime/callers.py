@@ -16,7 +16,7 @@ Runs = list[tuple[int, dict[str, Any]]]
 
 
 def run_bound(session: Any, feeds: list[dict[str, Any]], indices: list[int]) -> Runs:
-    """One IOBinding for all runs, with one buffer for each value whatever its shape.
+    """Run through one IOBinding, with one buffer for each value whatever its shape.
 
     The outputs are read from those buffers, which are spoilt before each run.
     """
@@ -49,7 +49,7 @@ def run_bound(session: Any, feeds: list[dict[str, Any]], indices: list[int]) -> 
 
 
 def run_at_once(session: Any, feeds: list[dict[str, Any]], indices: list[int]) -> Runs:
-    """Three threads, which start each run together and on inputs of different shapes."""
+    """Run on three threads, which start together and on inputs of different shapes."""
     from concurrent.futures import ThreadPoolExecutor
     from threading import Barrier
 
@@ -66,7 +66,7 @@ def run_at_once(session: Any, feeds: list[dict[str, Any]], indices: list[int]) -
 def run_adapted(
     session: Any, feeds: list[dict[str, Any]], indices: list[int], names: list[str], path: str
 ) -> Runs:
-    """The weights in `names` come from a LoRA adapter's file, and no longer with the inputs."""
+    """Run with the weights in `names` taken from a LoRA adapter's file, not from the inputs."""
     from functools import partial
     from types import SimpleNamespace
 

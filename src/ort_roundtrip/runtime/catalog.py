@@ -1,6 +1,8 @@
-"""What a runtime says it has: contrib operators, and kernels."""
+"""Ask a runtime which operators, schemas and kernels it has."""
 
 from typing import Any, NamedTuple
+
+import onnx
 
 from ort_roundtrip.runtime.runtime import Runtime
 
@@ -21,6 +23,10 @@ result = {
     if schema.domain == 'com.microsoft'
 }
 """
+_WORDS = """\
+schemas = getattr(state, 'get_all_operator_schema', list)()
+result = [word for each in schemas for word in (each.domain, each.name, *each.attributes)]
+"""
 _KERNELS = """\
 kernels = getattr(state, 'get_all_opkernel_def', list)()
 result = sorted({(each.domain, each.op_name) for each in kernels if each.provider == provider})
@@ -28,8 +34,16 @@ result = sorted({(each.domain, each.op_name) for each in kernels if each.provide
 
 
 def contrib_schemas(runtime: Runtime) -> dict[str, Any]:
-    """The inputs, outputs and attributes of each, by its name with its domain."""
+    """Return each contrib operator's inputs, outputs and attributes, by its domain and name."""
     return dict(runtime.worker.call(_STATE + _SCHEMAS, _SECONDS))
+
+
+def schema_words(runtime: Runtime) -> set[str]:
+    """Return the domains, operators and attributes that ONNX and the runtime have schemas for."""
+    words = set(runtime.worker.call(_STATE + _WORDS, _SECONDS))
+    for schema in onnx.defs.get_all_schemas_with_history():
+        words.update([schema.domain, schema.name, *schema.attributes])
+    return words | {"ai.onnx"}
 
 
 def kernels_of(runtime: Runtime) -> set[str]:
@@ -38,13 +52,13 @@ def kernels_of(runtime: Runtime) -> set[str]:
 
 
 def kernel_name(domain: str, operator: str) -> str:
-    """The blocked and the channels-last layouts have kernels of their own under ONNX's names."""
+    """Return the operator's name, after `nchwc.` or `nhwc.` for a kernel of that layout."""
     layout = domain.rpartition(".")[2]
     return f"{layout}.{operator}" if layout in ("nchwc", "nhwc") else operator
 
 
 class Signature(NamedTuple):
-    """One version of an operator, as a runtime's schema has it."""
+    """A signature is one version of an operator, as a runtime's schema has it."""
 
     since: int
     # The type variable or the type of each input. The last one may stand for many.
@@ -64,7 +78,7 @@ class Kernel(NamedTuple):
 
 
 class Catalog(NamedTuple):
-    """By the operator's name, after its domain unless that is ONNX's own."""
+    """A catalog is keyed by an operator's name, after its domain unless that is ONNX's own."""
 
     signatures: dict[str, list[Signature]]
     kernels: dict[str, list[Kernel]]
@@ -89,7 +103,7 @@ result = schemas, kernels
 
 
 def catalog_of(runtime: Runtime) -> Catalog:
-    """Every schema, and every kernel of the CPU provider."""
+    """Return the runtime's schemas, and the kernels of its CPU provider."""
     schemas, kernels = runtime.worker.call(_STATE + _CATALOG, _SECONDS)
     catalog = Catalog({}, {})
     for domain, name, *about in sorted(schemas, key=lambda each: each[:3]):

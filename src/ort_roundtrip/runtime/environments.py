@@ -1,6 +1,7 @@
-"""From `--ort=SPEC` to a Python interpreter that has that runtime."""
+"""Turn `--ort=SPEC` into a Python interpreter that has that runtime."""
 
 import hashlib
+import importlib.metadata
 import os
 import re
 import shutil
@@ -67,6 +68,12 @@ def interpreter_for(spec: str | None) -> Interpreter:
     return _environment(", ".join(pins), pins, identity=" ".join(sorted(pins)))
 
 
+def spec_of_release(version: str) -> str | None:
+    """Return the spec that gives a release. It is None, this interpreter, if that has it."""
+    installed = importlib.metadata.distributions(name="onnxruntime")
+    return None if version in (each.version for each in installed) else version
+
+
 def _pins(spec: str) -> list[str]:
     try:
         return [f"onnxruntime=={Version(spec)}", *_numpy_limit(Version(spec))]
@@ -95,7 +102,7 @@ def two_distributions(names: list[str], where: str) -> str:
 
 
 def _is_runtime(name: str) -> bool:
-    """Plugin providers and add-ons share the prefix, but install beside a runtime."""
+    """Return whether a distribution is ORT itself, and not a plugin or an add-on of it."""
     pattern = r"(onnxruntime|ort-nightly)(-(?!ep-|extensions|genai|tools).+)?"
     return re.fullmatch(pattern, canonicalize_name(name)) is not None
 

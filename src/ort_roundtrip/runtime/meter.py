@@ -1,4 +1,4 @@
-"""Measurements taken inside the worker. It runs this file's text, so import nothing of ours."""
+"""Measure time and memory. The worker runs this file's text, so import nothing of ours."""
 
 import ctypes
 import os
@@ -18,7 +18,7 @@ CAN_RESET_PEAK = sys.platform == "linux"
 
 
 def own_clock() -> Callable[[], float]:
-    """The wall clock, less the time that this thread waited for a core, where Linux counts that.
+    """Return a wall clock that, on Linux, leaves out the time this thread waited for a core.
 
     CPU time would leave out that wait too, but also a runtime that sleeps or waits for a device.
     """
@@ -53,7 +53,7 @@ def settle_on(core: int) -> None:
 
 
 def map_blocks_from(size: int) -> None:
-    """glibc raises this threshold as blocks are freed, unless it has been set.
+    """Pin glibc's mmap threshold, which would otherwise rise as blocks are freed.
 
     The time and the memory of a load would then depend on what the process did before.
     """
@@ -64,7 +64,7 @@ def map_blocks_from(size: int) -> None:
 
 
 def steady_seconds(action: Callable[[], Any], clock: Callable[[], float], rewarm: bool) -> float:
-    """The median time of `action`, over a short turn. The twin's turn has emptied the caches."""
+    """Return the median time of `action` over a short turn. `rewarm` refills the caches first."""
     if rewarm:
         action()
     spans: list[float] = []
@@ -77,7 +77,7 @@ def steady_seconds(action: Callable[[], Any], clock: Callable[[], float], rewarm
 
 
 def runner(session: Any, feed: Any, run: Callable[[Any, Any], Any]) -> Callable[[], Any]:
-    """`run` returns any type, but costs microseconds that would show in a small model's time."""
+    """Return a call of the session, which avoids the overhead of `run` where the types allow."""
     types = {value.type for value in (*session.get_inputs(), *session.get_outputs())}
     if all(re.fullmatch(r"tensor\((float(16)?|double|u?int(8|16|32|64)|bool)\)", t) for t in types):
         return lambda: session.run(None, feed)
@@ -85,7 +85,7 @@ def runner(session: Any, feed: Any, run: Callable[[Any, Any], Any]) -> Callable[
 
 
 def bare_runner(session: Any, feed: Any, run: Callable[[Any, Any], Any]) -> Callable[[], Any]:
-    """As `runner`, but an output of a type that numpy lacks is left unread."""
+    """Return a call as `runner` does, which leaves unread an output of a type that numpy lacks."""
     import onnxruntime as ort
 
     types = " ".join(output.type for output in session.get_outputs())
@@ -97,13 +97,13 @@ def bare_runner(session: Any, feed: Any, run: Callable[[Any, Any], Any]) -> Call
 
 
 def cpu_meter() -> Callable[[], float]:
-    """It gives the share of all cores that this process has used since now."""
+    """Return a function that gives the share of all cores that this process has used since now."""
     used, started, cores = time.process_time(), time.perf_counter(), os.cpu_count() or 1
     return lambda: (time.process_time() - used) / (time.perf_counter() - started) / cores
 
 
 def latencies(action: Callable[[], Any], times: float, seconds: float) -> list[float]:
-    """Run at least once, and until either limit is reached."""
+    """Return the time of each run of `action`, which repeats until either limit is reached."""
     found: list[float] = []
     end = time.perf_counter() + seconds
     while not found or (len(found) < times and time.perf_counter() < end):
@@ -114,7 +114,7 @@ def latencies(action: Callable[[], Any], times: float, seconds: float) -> list[f
 
 
 def peak_memory() -> int:
-    """The most bytes that this process has had resident."""
+    """Return the most bytes that this process has had resident."""
     if sys.platform == "win32":
         # PROCESS_MEMORY_COUNTERS: two DWORDs, then eight sizes of which the peak is the first.
         class Counters(ctypes.Structure):
@@ -133,7 +133,7 @@ def peak_memory() -> int:
 
 
 def page_in_code() -> None:
-    """A kernel's code becomes resident when it first runs, and is no cost of the model's."""
+    """Make ORT's code resident now, so that it does not count as a model's memory."""
     if _LIBC:
         populate_read = 22
         maps = Path("/proc/self/maps").read_text()
@@ -154,7 +154,7 @@ def take_costs(
     clock: Callable[[], float],
     seconds: float,
 ) -> dict[str, float]:
-    """Of one session: its load, its first run, and the quickest run within `seconds` more."""
+    """Measure one session: its load, its first run, and the quickest run within `seconds` more."""
     map_blocks_from(_FIRST_MMAP_THRESHOLD)
     reset_peak()
     idle, started = peak_memory(), clock()

@@ -37,7 +37,7 @@ def holds_rules(name: str) -> bool:
 
 
 def fired(log: str) -> set[str]:
-    """The passes that changed a graph."""
+    """Return the passes that changed a graph, according to ORT's log."""
     return set(re.findall(r"GraphTransformer (\S+) modified: 1", log))
 
 

@@ -28,7 +28,7 @@ if 'VK_DRIVER_FILES' not in os.environ and os.path.exists({manifest!r}):
 
 
 def registering(name: str, module: str | None, library: str | None, uses_vulkan: bool) -> str:
-    """The library at that path, or else the one in that module's package."""
+    """Return lines that register the plugin at `library`, or else the one that `module` ships."""
     setup = [*(_vulkan_setup() if uses_vulkan else ()), *([] if library else [f"import {module}"])]
     return _REGISTER.format(
         setup="".join(f"    {line}\n" for lines in setup for line in lines.splitlines()),
@@ -38,7 +38,7 @@ def registering(name: str, module: str | None, library: str | None, uses_vulkan:
 
 
 def adding(name: str) -> str:
-    """It sets `devices`, of which `options` gets the first."""
+    """Return lines that list the plugin's `devices`, and add the first to `options`."""
     return _ADD.format(name=name)
 
 

@@ -64,12 +64,12 @@ class Provider:
 
     @property
     def is_cpu(self) -> bool:
-        """The one provider that every session has, and so the one that the others fall back to."""
+        """Return whether this is the CPU provider, which all the others fall back to."""
         return self.name == _CPU
 
     @property
     def limits(self) -> dict[str, str]:
-        """Each feature that a case on this provider cannot have, with the reason."""
+        """Return each feature that a case on this provider cannot have, with the reason."""
         foreign = {
             f"fix-shapes.route={route}": f"the {route} route needs --ort-provider={short}"
             for short, other in PROVIDERS.items()
@@ -79,12 +79,12 @@ class Provider:
         return foreign | {f: f"{self.name} {reason}" for f, reason in self.refuses.items()}
 
     def options_script(self, more: Mapping[str, str]) -> list[str]:
-        """Lines that set `provider_options`. The CPU provider has none."""
+        """Return the lines that set `provider_options`. The CPU provider has none."""
         chosen = {**self.options, **more}
         return [] if self.is_cpu else [f"provider_options = {chosen!r}"]
 
     def session_script(self, disabled: Sequence[str] = ()) -> list[str]:
-        """Lines that make `session` from `given` (a path or bytes) and both kinds of options."""
+        """Return the lines that make `session` from `given` (a path or bytes) and the options."""
         if self.is_cpu:
             return [self.opening_line(disabled)]
         adding = [self.registering_script(), plugins.adding(self.name)] if self.is_plugin else []
@@ -94,7 +94,7 @@ class Provider:
         return plugins.registering(self.name, self.plugin, self.library, self.uses_vulkan)
 
     def opening_line(self, disabled: Sequence[str]) -> str:
-        """The one of those that makes `session`. Run again, it makes another."""
+        """Return only the line that calls InferenceSession, which can be run again by itself."""
         chosen = repr(_CPU) if self.is_cpu else f"({self.name!r}, provider_options)"
         arguments = "" if self.is_plugin else f"providers=[{chosen}], "
         arguments += f"disabled_optimizers={list(disabled)}, " if disabled else ""
@@ -150,7 +150,7 @@ PROVIDERS = {
 
 
 def provider_named(spec: str) -> Provider:
-    """For a name or a library's path, and any options, as in `webgpu,preferredLayout=NCHW`."""
+    """Parse a name or a library's path, and any options, as in `webgpu,preferredLayout=NCHW`."""
     name, *pairs = _BEFORE_AN_OPTION.split(spec.strip())
     is_path = _LIBRARY.search(name) or Path(name).name != name
     provider = _of_library(Path(name).expanduser()) if is_path else _by_name(name)
@@ -173,7 +173,7 @@ def _by_name(name: str) -> Provider:
 
 
 def _of_library(path: Path) -> Provider:
-    """Its name is a guess, until a runtime has loaded it. Some plugins take the one given them."""
+    """Return a library's provider under a guessed name. Loading it tells the real one."""
     if not path.is_file():
         raise InputError(f"There is no plugin library at {path}.")
     known = (p.name for short, p in PROVIDERS.items() if p.plugin and short in path.name.lower())
@@ -182,7 +182,7 @@ def _of_library(path: Path) -> Provider:
 
 
 def as_loaded(guess: Provider, name: str) -> Provider:
-    """A library's provider, with all that is known of the one that has its name."""
+    """Return a library's provider, with all that is known of the provider of that name."""
     known = next((each for each in PROVIDERS.values() if each.name == name), Provider(name))
     return replace(
         known,

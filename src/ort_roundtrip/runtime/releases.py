@@ -55,7 +55,7 @@ def newest_opset(version: Version) -> int:
 
 
 def missing_features(version: Version) -> dict[str, str]:
-    """What this release lacks, with the release that brought each."""
+    """Return the features that this release lacks, with the release that brought each."""
     return {
         feature: f"1.{minor}"
         for feature, minor in _FEATURE_SINCE.items()

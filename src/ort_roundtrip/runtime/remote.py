@@ -23,7 +23,7 @@ _MOST_KEPT = 1 << 27
 
 
 class Channel:
-    """Messages as JSON, then each array's bytes. Unlike a pickle, that works across numpy versions.
+    """A channel sends JSON and then each array's bytes, as a pickle needs equal numpy versions.
 
     Most of a case's sessions give the same outputs, and those can be megabytes. So an array that is
     bit for bit one sent before goes as that one's number, and arrives as the same object.
@@ -34,7 +34,7 @@ class Channel:
         self.forget()
 
     def forget(self) -> None:
-        """Both ends must do this between the same two messages."""
+        """Drop the remembered arrays. Both ends must do so between the same two messages."""
         # Copies, since an output may live in memory that its session reuses or frees.
         self._sent: list[tuple[dict[str, Any], bytes]] = []
         self._received: list[Any] = []
@@ -88,11 +88,11 @@ class Channel:
 
 
 def run(session: Any, feed: dict[str, Any], widen: bool = False) -> dict[str, Any]:
-    """Outputs by name. A type that numpy lacks comes as raw bytes, or with `widen` as float32."""
+    """Return the outputs by name. A type that numpy lacks comes as bits, unless widened."""
     import onnxruntime as ort
 
     def whole(name: str, kind: str) -> Any:
-        """The feed holds a sequence or a map in parts, and bfloat16 as float32."""
+        """Rebuild a sequence or a map from its parts in the feed, or bfloat16 from float32."""
         if kind.startswith("seq("):
             items: list[Any] = []
             while any(key.startswith(item := f"{name}[{len(items)}]") for key in parts):
@@ -107,7 +107,7 @@ def run(session: Any, feed: dict[str, Any], widen: bool = False) -> dict[str, An
         return parts.pop(name)
 
     def bits(value: Any) -> int:
-        """Of one element, or 0 if numpy has the type."""
+        """Return the bits of one element, or 0 if numpy has the type."""
         kind = value.type.removeprefix("tensor(").removeprefix("u")
         widths = {"bfloat16": 16, "float8": 8, "float6e": 6, "float4": 4, "int4": 4, "int2": 2}
         return next((width for name, width in widths.items() if kind.startswith(name)), 0)
@@ -152,7 +152,7 @@ def _is_as_an_index_gave_it(distribution: Any) -> bool:
 
 
 def _processor() -> str:
-    """A virtual machine gives one name to several generations, so the numbers go with it."""
+    """Return the processor's name with its numbers, as a VM gives several generations one name."""
     try:
         with open("/proc/cpuinfo", errors="replace") as lines:  # noqa: PTH123
             about = {k.strip(): v.strip() for k, _, v in (line.partition(":") for line in lines)}
@@ -171,7 +171,8 @@ def _describe_runtime() -> dict[str, Any]:
     owners = {
         found.metadata["Name"]: found.version if _is_as_an_index_gave_it(found) else None
         for found in importlib.metadata.distributions()
-        if "onnxruntime/__init__.py," in (found.read_text("RECORD") or "")
+        # From the start of a line, as onnxscript has a subpackage of that name.
+        if "\nonnxruntime/__init__.py," in "\n" + (found.read_text("RECORD") or "")
         and os.path.realpath(str(found.locate_file("onnxruntime")))
         == os.path.realpath(ort.__path__[0])
     }

@@ -67,7 +67,7 @@ class Runtime:
 
     @property
     def is_on_the_ledgers_platform(self) -> bool:
-        """Elsewhere a listed bug may not show: it can hang on a kernel, or on a hash's order."""
+        """Return whether this is x86-64 Linux. Elsewhere, other kernels may hide a listed bug."""
         return self.system == "Linux" and self.environment["platform"].endswith("x86_64")
 
     @property
@@ -143,7 +143,7 @@ def _is_published(claimed: Version, installed_as: str | None) -> bool:
 
 
 def smallest_model() -> NDArray[np.uint8]:
-    """Its bytes, as a worker takes them."""
+    """Return the bytes of a model with one MatMul, as an array that a worker takes."""
     return np.frombuffer(onnx.parser.parse_model(_ONE_MATMUL).SerializeToString(), np.uint8)
 
 
@@ -165,7 +165,7 @@ def _name_of_plugin(worker: Worker, guess: Provider, version: Version) -> str:
 
 
 def _device_that_runs(worker: Worker, provider: Provider, build: str) -> str:
-    """A build may list a provider that it cannot load, or that has no device here.
+    """Prove that the provider runs a node here, and return the name of its device.
 
     Only a plugin names its device.
     """

@@ -11,7 +11,7 @@ _CHECK_SECONDS = 0.1
 
 
 class Watchdog:
-    """One thread for the life of the process. A timer for each call would cost more than most."""
+    """A watchdog keeps one thread for its process, as a timer for each call costs too much."""
 
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self._process = process
@@ -24,7 +24,7 @@ class Watchdog:
         self._deadline = time.monotonic() + seconds
 
     def disarm(self) -> bool:
-        """Whether it killed the process. It will not do so after this."""
+        """Cancel the deadline, and return whether the watchdog has killed the process."""
         with self._lock:
             self._deadline = math.inf
             return self._has_killed

@@ -34,6 +34,12 @@ _BOOT = (
 )
 _FIRST_SCRIPT = "import onnxruntime; onnxruntime.set_default_logger_severity(4)"
 _NO_LOCALE = re.compile(r"Failed to construct locale with name: ?([^:\s]+)")
+_NO_MODULE = re.compile(r"No module named '(\w+)'")
+# Only some cases need these packages, and are unsupported on a runtime that lacks them.
+LACKING = {
+    name: f"the runtime's Python lacks {name}; add it with `pip install {name}`"
+    for name in ("onnx", "sympy")
+}
 # So that a ledger entry knows its crash on either system. abort() gives one of the first two.
 _WINDOWS_SIGNALS = {
     3: "SIGABRT",
@@ -52,7 +58,7 @@ class WorkerFault(Exception):
 
 
 class Worker:
-    """Runs scripts in one namespace. It starts when needed, and again after it dies."""
+    """A worker runs scripts in one namespace. It starts when needed, and again after it dies."""
 
     def __init__(self, interpreter: Interpreter) -> None:
         self._interpreter = interpreter
@@ -84,6 +90,8 @@ class Worker:
                     f"this machine lacks the locale {locale[1]}, which StringNormalizer needs; "
                     "install it, as with locale-gen"
                 )
+            if (module := _NO_MODULE.search(reply["error"])) and module[1] in LACKING:
+                raise Unsupported(LACKING[module[1]])
             # The folder's name differs from one worker to the next, and means nothing.
             raise WorkerFault("error", reply["error"].strip().replace(self._home, "<tmp>/cwd"))
         return reply["result"]
@@ -137,7 +145,7 @@ class Worker:
 
     @contextlib.contextmanager
     def _watched(self, timeout: float) -> Iterator[None]:
-        """The process's death or silence becomes a fault."""
+        """Raise WorkerFault if the process dies, or is silent for `timeout` seconds."""
         process = self._process
         assert process is not None
         self._watchdog.arm(timeout)
@@ -160,7 +168,7 @@ class Worker:
             raise
 
     def log(self) -> str:
-        """What the process printed during the last call."""
+        """Return what the process printed during the last call."""
         self._log.seek(0)
         return self._log.read().decode(errors="replace").strip()
 
@@ -180,7 +188,7 @@ def environment_of(interpreter: Interpreter, scratch: str) -> dict[str, str]:
 
 
 def _widen_replies(process: subprocess.Popen[bytes]) -> None:
-    """Through the usual 64 KiB, a large output would take hundreds of switches of process."""
+    """Enlarge the reply pipe, as a large output would take hundreds of turns through 64 KiB."""
     if sys.platform == "linux" and process.stdout:
         import fcntl
 

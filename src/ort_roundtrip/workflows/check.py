@@ -6,6 +6,7 @@ from pathlib import Path
 from ort_roundtrip.engine.record import BASELINE, Record
 from ort_roundtrip.inputs.files import input_sets, named
 from ort_roundtrip.report.stages import keep_stages
+from ort_roundtrip.runtime.config_keys import check_config_keys
 from ort_roundtrip.storage.stamp import Stamp
 from ort_roundtrip.values.steps import Externalize, Reload
 from ort_roundtrip.workflows.conclusion import conclude
@@ -32,6 +33,7 @@ WITHOUT_NOISE = "Again, with the random operators giving their mean, to compare 
 
 def check_model(run: Run, plan: Plan, say: Say, seconds: float, keep: bool = False) -> bool:
     """Return whether it passed. `seconds` is how long to time each step for."""
+    run.report.warn(*check_config_keys(run.runtimes.runtime, dict(plan.options.config)))
     # Each pass reads the model anew, and all must speak of one version.
     with Stamp(Path(plan.model.path)).held():
         first, *others = input_sets(plan.model, with_outputs=True)

@@ -60,11 +60,11 @@ def nearest_project() -> Path:
 
 
 def listed_plans(project: Path) -> list[Plan]:
-    """Paths in the file are from its folder."""
+    """Return a plan for each listed model, whose paths start at the file's folder."""
     try:
         tools = tomllib.loads(read_text(project)).get("tool", {})
-        table = tools.get("ort-roundtrip") or tools.get("ort_roundtrip", {})
-        models = msgspec.convert(table, _Table).models
+        tables = (tools.get(name, {}) for name in ("ort-roundtrip", "ort_roundtrip"))
+        models = [each for table in tables for each in msgspec.convert(table, _Table).models]
     except (tomllib.TOMLDecodeError, AttributeError) as error:
         raise InputError(f"{project} is not valid TOML: {error}.") from None
     except msgspec.ValidationError as error:

@@ -14,7 +14,7 @@ from ort_roundtrip.engine.sessions import closing_session, session_script
 from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import Unsupported
-from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.runtime.worker import LACKING, WorkerFault
 from ort_roundtrip.storage.writer import set_apart
 from ort_roundtrip.values.steps import Tool
 
@@ -70,12 +70,10 @@ if operators != {inline!r}:
     raise RuntimeError('the tool made other nodes than it does of the inline model')"""
 _HAS_SYMPY = "import importlib.util\nresult = importlib.util.find_spec('sympy') is not None"
 
-NEEDS_SYMPY = "ORT's Python tools need sympy, which this runtime's Python lacks"
-
 
 def apply_tool(recorder: Recorder, step: Tool) -> None:
     if not recorder.ask(_HAS_SYMPY):
-        raise Unsupported(NEEDS_SYMPY)
+        raise Unsupported(LACKING["sympy"])
     if step.name == "quantize" and recorder.read.path == recorder.record.source.path:
         raise Unsupported("quantize_dynamic would write a file beside your model")
     operators, outputs = _on_the_inline_model(recorder, step)

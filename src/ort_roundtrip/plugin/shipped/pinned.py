@@ -7,6 +7,7 @@ import pytest
 
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
+from ort_roundtrip.runtime.worker import LACKING
 from ort_roundtrip.triage.ledger import read_pinned
 from ort_roundtrip.values.models import Mutant
 
@@ -43,6 +44,8 @@ def assert_as_ledger_says(
             pytest.xfail(entry.title)
         if entry.title in (outcome.unsupported, *outcome.unjudged):
             return
+        if outcome.unsupported in LACKING.values():
+            pytest.skip(f"unsupported: {outcome.unsupported}")
         if entry.is_unsteady:
             pytest.skip("a memory error, which did not show this time")
         if entry.is_of_some_processors:
