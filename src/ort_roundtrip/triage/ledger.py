@@ -146,10 +146,16 @@ class Ledger:
 
 
 def read_pinned(path: Path) -> Case:
-    """A model file that it names is looked for from its own folder."""
+    """Read a pinned case, whose model and inputs are looked for from its own folder."""
     case = read_case(path)
     if isinstance(case.model, ModelFile):
-        return replace(case, model=replace(case.model, path=str(path.parent / case.model.path)))
+        # Earlier releases left the inputs where they were, as seen from the working folder.
+        inputs = tuple(
+            str(path.parent / each if (path.parent / each).exists() else each)
+            for each in case.model.input_paths
+        )
+        model = replace(case.model, path=str(path.parent / case.model.path), inputs=inputs or None)
+        return replace(case, model=model)
     return case
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import takewhile
 from typing import Any
 
@@ -26,14 +26,18 @@ from ort_roundtrip.values.outcome import Finding, Outcome
 from ort_roundtrip.workflows.cost_findings import LEAST_MARGIN, facts_of_cost, retried
 from ort_roundtrip.workflows.run import Run
 
+Say = Callable[[str], None]
 
-def draft_cost(bundle: Bundle, seen: Version, say: Callable[[str], None]) -> dict[str, Any]:
+_STATES = {True: "bad", False: "good", None: "cannot tell"}
+
+
+def draft_cost(bundle: Bundle, seen: Version, timeout: float | None, say: Say) -> dict[str, Any]:
     facts = facts_of_cost(bundle.finding)
     words = re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", f"{facts['blames']} {facts['metric']}")
     entry = {
         "id": "-".join(words).lower(),
         "title": title_of(bundle.case, bundle.finding),
-        "releases": _releases(bundle, seen, say),
+        "releases": _releases(bundle, seen, timeout, say),
         "against": facts["against"],
         "blames": facts["blames"],
         "facts": facts["needs"] and facts["needs"].split(", "),
@@ -45,7 +49,7 @@ def draft_cost(bundle: Bundle, seen: Version, say: Callable[[str], None]) -> dic
     return {key: value for key, value in entry.items() if value}
 
 
-def _releases(bundle: Bundle, seen: Version, say: Callable[[str], None]) -> str:
+def _releases(bundle: Bundle, seen: Version, timeout: float | None, say: Say) -> str:
     facts, good = facts_of_cost(bundle.finding), Version(bundle.baseline or str(seen))
     is_of_a_step = facts["against"] == "step"
     workload = Workload(bundle.case, (facts["metric"],), "step" if is_of_a_step else "runtime")
@@ -53,9 +57,9 @@ def _releases(bundle: Bundle, seen: Version, say: Callable[[str], None]) -> str:
     def has_it(version: Version) -> bool:
         if not is_of_a_step and (version <= good < seen or seen < good <= version):
             return False
-        is_bad = _has_grown(workload, str(version), str(good))
-        say(f"{version}: {'bad' if is_bad else 'good'}")
-        return is_bad
+        is_bad = _has_grown(workload, str(version), str(good), timeout)
+        say(f"{version}: {_STATES[is_bad]}")
+        return bool(is_bad)
 
     try:
         if seen in RELEASES and good in RELEASES and has_it(seen):
@@ -65,35 +69,43 @@ def _releases(bundle: Bundle, seen: Version, say: Callable[[str], None]) -> str:
     return f"=={seen}"
 
 
-def _has_grown(workload: Workload, spec: str | None, baseline_spec: str) -> bool:
-    """By the screen's quick look."""
+def _has_grown(
+    workload: Workload, spec: str | None, baseline_spec: str, timeout: float | None
+) -> bool | None:
+    """Return whether an unconfirmed measurement exceeds the margin, or None if there is none."""
     with ExitStack() as stack:
         runtime = baseline = stack.enter_context(open_runtime(spec))
         if workload.against == "runtime":
             baseline = stack.enter_context(open_runtime(baseline_spec))
-        bench = stack.enter_context(open_bench(Runtimes(runtime, baseline)))
-        with suppress(*MISHAPS):
+        bench = stack.enter_context(open_bench(Runtimes(runtime, baseline, timeout)))
+        try:
             readings = look(bench, workload, workload.metrics, LEAST_MARGIN, fewest_tries=3)
-            return any(each.has_grown(LEAST_MARGIN) for each in readings)
-    return False
+        except MISHAPS:
+            return None
+    if any(each.has_grown(LEAST_MARGIN) for each in readings):
+        return True
+    # A save that fails raises nothing, and only leaves its metrics out.
+    return False if {each.metric for each in readings} >= set(workload.metrics) else None
 
 
-def require_cost_gone(entry: KnownCost, spec: str | None, say: Callable[[str], None]) -> None:
-    """Against the last release before the entry's first."""
+def require_cost_gone(entry: KnownCost, spec: str | None, timeout: float | None, say: Say) -> None:
+    """Refuse unless the pinned case costs no more than on the release before the entry's first."""
     before = list(takewhile(lambda release: not entry.is_in_release(release), RELEASES))
     if not entry.pinned_case.is_file() or not (before or entry.table.against == "step"):
         say("warning: there is no pinned case, or no release before it, so the fix was not tested")
         return
     workload = Workload(read_case(entry.pinned_case), tuple(entry.growth), entry.table.against)
-    if _has_grown(workload, spec, str(max(before, default=""))):
+    has_grown = _has_grown(workload, spec, str(max(before, default="")), timeout)
+    if has_grown is not False:
+        state = "is still dearer" if has_grown else "crashes or fails, so it cannot be measured"
         raise InputError(
-            f"{entry.id} stays: its pinned case is still dearer. "
+            f"{entry.id} stays: its pinned case {state}. "
             "Name the runtime that has the fix with --ort."
         )
 
 
 def pinned_costs(run: Run) -> list[KnownCost]:
-    """Those that should show between the run's two runtimes. The sweep of steps has the others."""
+    """Return the known costs that should show between the run's two runtimes."""
     runtimes = run.runtimes
     return [
         cost
@@ -106,7 +118,7 @@ def pinned_costs(run: Run) -> list[KnownCost]:
 
 
 def check_pinned(run: Run, entry: KnownCost) -> tuple[Outcome, str]:
-    """With the finding's story, if it fails the run."""
+    """Return the pinned case's outcome and, if that fails the run, the finding's story."""
     case, table = read_case(entry.pinned_case), entry.table
     facts = {
         "against": table.against,

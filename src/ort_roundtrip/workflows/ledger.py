@@ -1,5 +1,6 @@
 """Add a bug to a ledger file, or record its fix. The file keeps its comments and its layout."""
 
+import filecmp
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,14 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx
 import tomlkit
+from onnx import numpy_helper
 from packaging.version import Version
 
 from ort_roundtrip.engine.record import COST, Record, Runtimes
 from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.report.bundle import Bundle
+from ort_roundtrip.report.bundle import Bundle, save_arrays
 from ort_roundtrip.report.draft import title_of
+from ort_roundtrip.runtime.environments import spec_of_release
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.runtime import open_runtime
@@ -40,6 +45,7 @@ from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.files import read_case, read_text, write_case, write_text
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.steps import Substitute
 from ort_roundtrip.workflows.cost_ledger import draft_cost, require_cost_gone
 
 Say = Callable[[str], None]
@@ -54,8 +60,13 @@ def add(path: Path, bundle: Bundle, settings: Settings, say: Say) -> None:
     if finding.known:
         raise InputError(f"The ledger has this bug already, as {finding.known}.")
     if finding.stage == COST and not isinstance(bundle.case.model, ModelFile):
-        _add_cost(path, bundle, seen, say)
+        _add_cost(path, bundle, seen, settings.timeout, say)
         return
+    if any(isinstance(step, Substitute) for step in bundle.case.steps):
+        raise InputError(
+            "This bundle compares two model files, and that they differ is no bug of ORT. "
+            "If ORT fails on one of them, run `check` on it and add that bundle."
+        )
     if finding.symptom in ("slower", "larger"):
         raise InputError(
             "The ledger cannot hold a slowdown or a growth that the cost sweep did not find. "
@@ -63,19 +74,27 @@ def add(path: Path, bundle: Bundle, settings: Settings, say: Say) -> None:
         )
     for entry in (entry for entry in entries if entry.pinned_case.is_file()):
         is_alike = entry.is_in_release(seen) and entry.looks_like(finding)
-        if is_alike and read_case(entry.pinned_case) == bundle.case:
+        if is_alike and _is_of_bundle(read_pinned(entry.pinned_case), bundle):
             raise InputError(f"The ledger has this case already, as {entry.id}.")
     if not finding.passes and not finding.cures:
-        finding = _diagnosed_anew(bundle, settings.runtime or str(seen), settings)
-    table = draft_entry(
-        bundle.case, finding, title_of(bundle.case, finding), _releases(bundle, seen, say)
-    )
+        finding = _diagnosed_anew(bundle, settings.runtime or spec_of_release(str(seen)), settings)
+    releases = _releases(bundle, seen, settings.timeout, say)
+    table = draft_entry(bundle.case, finding, title_of(bundle.case, finding), releases)
     if not provider_named(bundle.runtime["provider"]).is_cpu:
         table["provider"] = bundle.runtime["provider"]
     _append(path, "bug", table, path.parent / "cases", bundle, say)
 
 
-def _add_cost(path: Path, bundle: Bundle, seen: Version, say: Say) -> None:
+def _is_of_bundle(pinned: Case, bundle: Bundle) -> bool:
+    """Return whether the case is the bundle's. A user's model was pinned as a copy."""
+    if isinstance(pinned.model, ModelFile) and bundle.source.path:
+        copy = Path(pinned.model.path)
+        is_copy = copy.is_file() and filecmp.cmp(copy, bundle.source.path, shallow=False)
+        return is_copy and replace(pinned, model=bundle.case.model) == bundle.case
+    return pinned == bundle.case
+
+
+def _add_cost(path: Path, bundle: Bundle, seen: Version, timeout: float | None, say: Say) -> None:
     for cost in _whole_ledger(path).costs:
         is_alike = (
             cost.is_in_release(seen) and f"metric={next(iter(cost.growth))}" in bundle.finding.facts
@@ -85,7 +104,7 @@ def _add_cost(path: Path, bundle: Bundle, seen: Version, say: Say) -> None:
                 f"The ledger has this case already, as {cost.id}. If it has got worse, raise "
                 "that entry's growth."
             )
-    table = draft_cost(bundle, seen, say)
+    table = draft_cost(bundle, seen, timeout, say)
     growth = tomlkit.inline_table()
     growth.update(table["growth"])
     _append(path, "cost", table | {"growth": growth}, path.parent / "cases" / "costs", bundle, say)
@@ -117,17 +136,20 @@ def _provider(settings: Settings, stored: str) -> str:
 
 
 @contextmanager
-def _run(bundle: Bundle, spec: str, provider: str = "cpu") -> Iterator[Record]:
+def _run(
+    bundle: Bundle, spec: str | None, timeout: float | None, provider: str = "cpu"
+) -> Iterator[Record]:
     with (
         open_runtime(spec, provider) as runtime,
-        run_case(bundle.case, Runtimes(runtime, runtime), bundle.source) as record,
+        run_case(bundle.case, Runtimes(runtime, runtime, timeout), bundle.source) as record,
     ):
         yield record
 
 
-def _diagnosed_anew(bundle: Bundle, spec: str, settings: Settings) -> Finding:
+def _diagnosed_anew(bundle: Bundle, spec: str | None, settings: Settings) -> Finding:
     """An older bundle has no experiments, and for some faults none helps."""
-    with _run(bundle, spec, _provider(settings, bundle.runtime["provider"])) as record:
+    provider = _provider(settings, bundle.runtime["provider"])
+    with _run(bundle, spec, settings.timeout, provider) as record:
         for failed in record.at_failures():
             if signature(finding := finding_of(failed)) == signature(bundle.finding):
                 return diagnosed(failed, finding, _EXPERIMENT_SECONDS)
@@ -136,9 +158,9 @@ def _diagnosed_anew(bundle: Bundle, spec: str, settings: Settings) -> Finding:
     )
 
 
-def _releases(bundle: Bundle, seen: Version, say: Say) -> str:
+def _releases(bundle: Bundle, seen: Version, timeout: float | None, say: Say) -> str:
     def has_it(version: Version) -> bool:
-        with _run(bundle, str(version)) as record:
+        with _run(bundle, str(version), timeout) as record:
             is_bad = shows(record, bundle.finding)
         say(f"{version}: {'bad' if is_bad else _how_it_fared(record)}")
         return is_bad
@@ -156,14 +178,30 @@ def _how_it_fared(record: Record) -> str:
 
 
 def _pinned(bundle: Bundle, folder: Path) -> Case:
-    """A user's model is copied, as the bundle and the model may both be gone tomorrow."""
+    """Copy a user's model, inputs and stored outputs, which may all be gone tomorrow."""
     case, source = bundle.case, bundle.source
     if not isinstance(case.model, ModelFile) or source.path is None:
         return case
     folder.mkdir(parents=True)
     shutil.copyfile(source.path, folder / source.path.name)
     copy_data_files(source.model, source.folder, folder)
-    return replace(case, model=replace(case.model, path=f"{folder.name}/{source.path.name}"))
+    # An input that differs from one set to the next was derived, and will be again.
+    first, *others = map(source.feeds, bundle.sizes)
+    given = {
+        name: array
+        for name, array in first.items()
+        if all(np.array_equal(array, each[name], array.dtype.kind == "f") for each in others)
+    }
+    inputs = []
+    if given:
+        save_arrays(folder / "inputs.npz", given)
+        inputs.append(f"{folder.name}/inputs.npz")
+    for number, (name, array) in enumerate(source.stored.items()):
+        onnx.save_tensor(numpy_helper.from_array(array, name), folder / f"output_{number}.pb")
+    if source.stored:
+        inputs.append(folder.name)
+    path = f"{folder.name}/{source.path.name}"
+    return replace(case, model=replace(case.model, path=path, inputs=tuple(inputs) or None))
 
 
 def retire(path: Path, entry_id: str, settings: Settings, say: Say) -> None:
@@ -180,9 +218,9 @@ def retire(path: Path, entry_id: str, settings: Settings, say: Say) -> None:
             say(f"{entry.id} is not listed for {fixed} or later, so a return would be seen.")
             return
         if isinstance(entry, Entry):
-            _require_fixed(entry, Runtimes(runtime, runtime, settings.timeout), say)
+            _require_fixed(entry, ledger, Runtimes(runtime, runtime, settings.timeout), say)
         else:
-            require_cost_gone(entry, settings.runtime, say)
+            require_cost_gone(entry, settings.runtime, settings.timeout, say)
     spans = [_up_to(str(span), fixed) for span in entry.releases]
 
     def close(document: tomlkit.TOMLDocument) -> None:
@@ -203,19 +241,26 @@ def _up_to(span: str, fixed: Version) -> str:
     return ",".join([*sorted(span.split(","), reverse=True), f"<{fixed}"])
 
 
-def _require_fixed(entry: Entry, runtimes: Runtimes, say: Say) -> None:
+def _require_fixed(entry: Entry, ledger: Ledger, runtimes: Runtimes, say: Say) -> None:
     if not entry.pinned_case.is_file():
         say(f"warning: there is no {entry.pinned_case}, so the fix was not tested")
         return
-    triage = Triage(runtimes, Ledger((entry,)).in_every_release())
+    others = (each for each in ledger.on(runtimes.runtime.system).entries if each.id != entry.id)
+    triage = Triage(runtimes, Ledger((*Ledger((entry,)).in_every_release().entries, *others)))
     for _ in range(_UNSTEADY_TRIES if entry.is_unsteady else 1):
         with triage.verdict(read_pinned(entry.pinned_case)) as verdict:
-            if verdict.known or verdict.outcome.unsupported:
-                state = "still has it" if verdict.known else "cannot run its pinned case"
-                raise InputError(
-                    f"{entry.id} stays: {runtimes.runtime} {state}. "
-                    "Name the runtime that has the fix with --ort."
-                )
+            if any(finding.known == entry.id for finding, _ in verdict.known):
+                state = "still has it"
+            elif verdict.outcome.status == "failed":
+                state = "fails its pinned case, in a way that the entry does not describe"
+            elif verdict.outcome.unsupported:
+                state = "cannot run its pinned case"
+            else:
+                continue
+        raise InputError(
+            f"{entry.id} stays: {runtimes.runtime} {state}. "
+            "Name the runtime that has the fix with --ort."
+        )
 
 
 def _table_of(entry: Entry | KnownCost, kind: str) -> Any:
