@@ -7,6 +7,7 @@ import onnx
 
 from ort_roundtrip.engine.record import COST
 from ort_roundtrip.graphs.mutations.shapes import SQUARED
+from ort_roundtrip.text import LOCAL_FOLDER
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.outcome import Finding
@@ -23,6 +24,7 @@ _VARYING = re.compile(
             r"\[with [^]]*\]",  # its template arguments
             r"name: \S* ?OpType: \w+",  # a node
             r"""<tmp>[^"',]*|\S*_MEM_ADDR_/\*""",  # a path in the scratch folder
+            f"{LOCAL_FOLDER}|<folder>/",  # the folder of any other path
             r"""'[^']*'|"[^"]*"|\([\w()/]*\)""",  # a name or a type
             r"[\[{(][-\d, ]*[\]})]",  # a shape or an index
             r"\S*\.(onnx|ort|data|bin)\b",  # a file

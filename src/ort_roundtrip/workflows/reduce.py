@@ -1,7 +1,10 @@
-"""Make of a failure on a user's model a bundle that is small, and has nothing of theirs."""
+"""Reduce a failure on a user's model to a small bundle, and list what of theirs is still in it."""
 
-from collections.abc import Callable
+import re
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.run import run_case
@@ -9,25 +12,30 @@ from ort_roundtrip.engine.source import Source
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import Bundle
 from ort_roundtrip.report.wording import counted, size_text
+from ort_roundtrip.runtime.catalog import schema_words
+from ort_roundtrip.runtime.providers import Provider
 from ort_roundtrip.storage.walk import bodies
+from ort_roundtrip.text import LOCAL_FOLDER
 from ort_roundtrip.triage.causes import signature
 from ort_roundtrip.triage.diagnose import diagnosed
-from ort_roundtrip.triage.reduce.disguise import with_generated_values, with_plain_names
+from ort_roundtrip.triage.reduce.anonymize import with_generated_values, with_plain_options
+from ort_roundtrip.triage.reduce.names import with_plain_names
 from ort_roundtrip.triage.reduce.nodes import fewest_nodes
+from ort_roundtrip.triage.reduce.reproducer import Reproducer, SameFault, case_up_to, on_one_set
 from ort_roundtrip.triage.reduce.sizes import smallest_sizes
-from ort_roundtrip.triage.reduce.specimen import Specimen, Trial, specimen_case
 from ort_roundtrip.triage.verdict import finding_of
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.steps import Substitute
 from ort_roundtrip.workflows.findings import origin_of
 from ort_roundtrip.workflows.run import Run
 
 Say = Callable[[str], None]
 
-# For cutting nodes, and as long again for the rest.
+# For making the model small, and as long again for anonymizing it.
 REDUCE_SECONDS = 600
 _EXPERIMENT_SECONDS = 60
+_ALWAYS_LEFT = "operators with their axes and modes, types, shapes and tolerances"
 
 
 def reduce(run: Run, bundle: Bundle, say: Say, seconds: float) -> bool:
@@ -35,7 +43,10 @@ def reduce(run: Run, bundle: Bundle, say: Say, seconds: float) -> bool:
     sought, case, source = bundle.finding, bundle.case, bundle.source
     if sought.symptom in ("slower", "larger") or any(isinstance(s, Substitute) for s in case.steps):
         raise InputError("Only a fault in one model can be reduced: not a cost, nor a `compare`.")
-    left: list[str] = []
+
+    def same_fault(case: Case) -> SameFault:
+        return SameFault(case, run.runtimes, sought, time.monotonic() + seconds)
+
     with run_case(case, run.runtimes, source) as record:
         alike = (f for f in record.at_failures() if signature(finding_of(f)) == signature(sought))
         if (failed := next(alike, None)) is None:
@@ -45,42 +56,61 @@ def reduce(run: Run, bundle: Bundle, say: Say, seconds: float) -> bool:
             )
         if failed.failure.expected:
             raise InputError("Stored outputs say nothing of a model's parts, so it cannot be cut.")
-        # A generated model has been shrunk already, and is no one's.
+        small, left = None, []
+        if isinstance(case.model, Mutant):
+            left.append("the mutant's graph with its names and values, if the pattern is yours")
+        # A generated model has been shrunk already.
         if not source.is_generated:
-            specimen, left = _reduced(failed, sought, say, seconds)
-            if specimen:
-                case, source = specimen_case(failed), specimen.source
-    verdict = (
-        f"Left of yours, since the fault needs it: {'; '.join(left)}."
-        if left
-        else "None of your weights, inputs or names is left: only operators, attributes and shapes."
-    )
-    return _report(run, case, source, say, verdict)
+            case = case_up_to(failed)
+            if small := _smallest(failed, same_fault(on_one_set(case)), say):
+                case, source = on_one_set(case), small.source
+            else:
+                # With no path it is run from a copy, so that ORT's messages cannot name the folder.
+                source = replace(source, path=None, stored={})
+                left.append("the whole model, with all its names and metadata, and its inputs")
+    fails = same_fault(case)
+    case, options = with_plain_options(case, partial(fails.shows_in, source=source))
+    if small:
+        fails, public = replace(fails, case=case), schema_words(run.runtimes.runtime)
+        small, names = with_plain_names(small, public, fails)
+        small, values = with_generated_values(small, public, fails)
+        source, left = small.source, [*names, *values]
+        say(f"made smaller and plain: {_size_of(small)}")
+    left += [*options, *_of_the_provider(run.runtimes.runtime.provider)]
+    return _report(run, case, source, say, list(_what_is_left(left, fails.is_overdue)))
 
 
-def _reduced(
-    failed: Record, sought: Finding, say: Say, seconds: float
-) -> tuple[Specimen | None, list[str]]:
-    def note(what: str, specimen: Specimen) -> None:
-        nodes = counted(sum(len(body.node) for body in bodies(specimen.model)), "node")
-        size = specimen.model.ByteSize() + sum(array.nbytes for array in specimen.feed.values())
-        say(f"{what}: {nodes}, {size_text(size)} with the inputs")
-
-    cutting = Trial(failed, sought, seconds)
-    if (specimen := fewest_nodes(failed, cutting)) is None:
-        why = "there was no time to cut it" if cutting.is_overdue else "no part of it fails alone"
-        return None, [f"the whole model and its inputs ({why})"]
-    note("cut, until the time ran out" if cutting.is_overdue else "cut", specimen)
-    fails = Trial(failed, sought, seconds)
-    specimen = smallest_sizes(specimen, fails)
-    renamed = with_plain_names(specimen)
-    is_renamed = fails(renamed)
-    specimen, left = with_generated_values(renamed if is_renamed else specimen, fails)
-    note("made smaller and plain", specimen)
-    return specimen, left if is_renamed else ["the names", *left]
+def _smallest(failed: Record, fails: SameFault, say: Say) -> Reproducer | None:
+    if (cut := fewest_nodes(failed, fails)) is None:
+        say(f"not cut: {'the time ran out' if fails.is_overdue else 'no part of it fails alone'}")
+        return None
+    say(f"cut{', until the time ran out' if fails.is_overdue else ''}: {_size_of(cut)}")
+    return smallest_sizes(cut, fails)
 
 
-def _report(run: Run, case: Case, source: Source, say: Say, verdict_on_privacy: str) -> bool:
+def _size_of(reproducer: Reproducer) -> str:
+    nodes = counted(sum(len(body.node) for body in bodies(reproducer.model)), "node")
+    size = reproducer.model.ByteSize() + sum(array.nbytes for array in reproducer.feed.values())
+    return f"{nodes}, {size_text(size)} with the inputs"
+
+
+def _of_the_provider(provider: Provider) -> Iterator[str]:
+    """Describe what the script needs of `--ort-provider` in order to open a session."""
+    yield from (f"the provider option {k}={v}" for k, v in provider.given_options.items())
+    script = provider.registering_script() if provider.is_plugin else ""
+    yield from (f"the path {each}" for each in sorted(set(re.findall(LOCAL_FOLDER, script))))
+
+
+def _what_is_left(left: list[str], is_overdue: bool) -> Iterator[str]:
+    if not left:
+        yield f"None of your weights, inputs or names is left: only {_ALWAYS_LEFT}."
+        return
+    why = "the time ran out (see --seconds)" if is_overdue else "the fault needs it"
+    yield f"Left of yours, besides {_ALWAYS_LEFT}, since {why}:"
+    yield from (f"    {each}" for each in left)
+
+
+def _report(run: Run, case: Case, source: Source, say: Say, what_is_left: list[str]) -> bool:
     run.triage.stop_workers()
     with run.triage.verdict(case, source) as verdict:
         run.report.cases[verdict.outcome.status] += 1
@@ -91,8 +121,10 @@ def _report(run: Run, case: Case, source: Source, say: Say, verdict_on_privacy: 
         if not finding.known:
             finding = diagnosed(failed, finding, _EXPERIMENT_SECONDS)
         finding = replace(finding, regression=run.triage.baseline_lacks(failed, finding))
+        # A local build names its own source files, and a Python tool names its environment.
+        finding = replace(finding, message=re.sub(LOCAL_FOLDER, "<folder>/", finding.message))
         row = run.findings.count(finding, origin_of(case), "reduced")
-        run.findings.bundle(row, failed, finding, clues=[verdict_on_privacy])
+        run.findings.bundle(row, failed, finding, clues=what_is_left)
         say("\n" + run.findings.story(failed.case, replace(finding, known=None), row))
         if finding.known:
             say(f"It is the known bug {finding.known}: {row['title']}")

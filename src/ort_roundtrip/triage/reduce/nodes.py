@@ -11,19 +11,19 @@ from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.regions.graph import Graph, flat, reads
 from ort_roundtrip.engine.regions.sides import OBSTACLES, original
 from ort_roundtrip.engine.source import Feed
-from ort_roundtrip.graphs.surgery import keep
-from ort_roundtrip.triage.reduce.specimen import Fails, Specimen
+from ort_roundtrip.graphs.surgery import keep, prune
+from ort_roundtrip.triage.reduce.reproducer import Fails, Reproducer
 
 # A pass may also look at what feeds the region and at what reads it, so many nodes away.
 _REACHES = (0, 1, 3)
 
 
-def fewest_nodes(failed: Record, fails: Fails, or_whole: bool = True) -> Specimen | None:
-    """None if nothing fails with its weights inline: not the wrong region, nor the whole."""
+def fewest_nodes(failed: Record, fails: Fails, or_whole: bool = True) -> Reproducer | None:
+    """Return the cut model, or None if no part of it fails with its weights inline."""
     for cutter, chosen in _starts(failed, or_whole):
         with suppress(*OBSTACLES):
-            if fails(cutter.specimen(chosen)):
-                return cutter.specimen(_fewest(chosen, cutter, fails))
+            if fails(cutter.reproducer(chosen)):
+                return cutter.reproducer(_fewest(chosen, cutter, fails))
     return None
 
 
@@ -43,7 +43,7 @@ def _starts(failed: Record, or_whole: bool) -> Iterator[tuple["_Cutter", list[in
 
 
 def _values(graph: Graph, feed: Feed, chosen: Sequence[int]) -> Feed:
-    """With the optimizer off. If the model does not run even so, only its end can be cut."""
+    """Compute what these nodes read and make. If that fails, only the model's end can be cut."""
     names = {name for at in chosen for name in (*reads(graph.nodes[at]), *graph.nodes[at].output)}
     with suppress(*OBSTACLES):
         return graph.compute_in_turns(names & graph.places.keys(), feed)
@@ -69,7 +69,7 @@ def _fewest(chosen: list[int], cutter: "_Cutter", fails: Fails) -> list[int]:
         before = len(chosen)
         for start in reversed(range(0, before, length)):
             fewer = chosen[:start] + chosen[start + length :]
-            if fewer and fails(cutter.specimen(fewer)):
+            if fewer and fails(cutter.reproducer(fewer)):
                 chosen = fewer
         if length == 1 and len(chosen) == before:
             return chosen
@@ -80,7 +80,7 @@ class _Cutter:
     def __init__(self, graph: Graph, values: Feed, is_static: bool) -> None:
         self._graph, self._values, self._is_static = graph, values, is_static
 
-    def specimen(self, chosen: Sequence[int]) -> Specimen:
+    def reproducer(self, chosen: Sequence[int]) -> Reproducer:
         graph, values = self._graph, self._values
         nodes = [graph.nodes[at] for at in chosen]
         made = [name for node in nodes for name in node.output if name]
@@ -106,11 +106,12 @@ class _Cutter:
             for dim, size in zip(value.type.tensor_type.shape.dim, sizes, strict=False):
                 dim.dim_value = size
         _constants_to_weights(model.graph)
-        return Specimen(model, flat({name: values[name] for name in part.inputs}))
+        prune(model)
+        return Reproducer(model, flat({name: values[name] for name in part.inputs}))
 
 
 def _constants_to_weights(graph: onnx.GraphProto) -> None:
-    """As ORT does when it loads them."""
+    """Turn Constant nodes into initializers, as ORT does when it loads a model."""
 
     def is_plain(node: onnx.NodeProto) -> bool:
         return node.op_type == "Constant" and node.attribute[0].name == "value"

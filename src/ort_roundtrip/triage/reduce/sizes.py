@@ -1,4 +1,4 @@
-"""Make a specimen's tensors smaller."""
+"""Make a reproducer's tensors smaller."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.storage.walk import bodies, held_tensors
-from ort_roundtrip.triage.reduce.specimen import Fails, Specimen, first_failing
+from ort_roundtrip.triage.reduce.reproducer import Fails, Reproducer, first_failing
 
 # Some kernels take only whole blocks, of one of these sizes.
 _SIZES = (4, 8, 16, 32, 64, 128, 256)
@@ -21,20 +21,20 @@ def is_setting(tensor: onnx.TensorProto) -> bool:
     return tensor.data_type == tensor.INT64 and np.prod(tensor.dims) <= MOST_SETTINGS
 
 
-def smallest_sizes(specimen: Specimen, fails: Fails) -> Specimen:
+def smallest_sizes(reproducer: Reproducer, fails: Fails) -> Reproducer:
     tried: set[int] = set()
-    while size := max((s for s in _sizes(specimen) - tried if s > _SMALL_ENOUGH), default=0):
+    while size := max((s for s in _sizes(reproducer) - tried if s > _SMALL_ENOUGH), default=0):
         tried.add(size)
-        specimen = first_failing(_smaller(specimen, size), fails) or specimen
-    return specimen
+        reproducer = first_failing(_smaller(reproducer, size), fails) or reproducer
+    return reproducer
 
 
-def _sizes(specimen: Specimen) -> set[int]:
-    tensors = [held.tensor for held in held_tensors(specimen.model)]
+def _sizes(reproducer: Reproducer) -> set[int]:
+    tensors = [held.tensor for held in held_tensors(reproducer.model)]
     settings = (
         numpy_helper.to_array(tensor).ravel().tolist() for tensor in tensors if is_setting(tensor)
     )
-    shapes = [*(tensor.dims for tensor in tensors), *(a.shape for a in specimen.feed.values())]
+    shapes = [*(tensor.dims for tensor in tensors), *(a.shape for a in reproducer.feed.values())]
     sizes = {size for shape in shapes for size in shape}
     # Such as the size of a head, which only a Reshape tells.
     return sizes | {
@@ -42,18 +42,18 @@ def _sizes(specimen: Specimen) -> set[int]:
     }
 
 
-def _smaller(specimen: Specimen, old: int) -> Iterator[Specimen]:
+def _smaller(reproducer: Reproducer, old: int) -> Iterator[Reproducer]:
     for new in (size for size in _SIZES if size < old):
-        multiples = {size for size in _sizes(specimen) if size % old == 0}
+        multiples = {size for size in _sizes(reproducer) if size % old == 0}
         for changed in ({old}, multiples)[: 1 + (len(multiples) > 1)]:
-            yield _resized(specimen, {size: size // old * new for size in changed})
+            yield _resized(reproducer, {size: size // old * new for size in changed})
 
 
-def _resized(specimen: Specimen, sizes: dict[int, int]) -> Specimen:
+def _resized(reproducer: Reproducer, sizes: dict[int, int]) -> Reproducer:
     def new(size: int) -> int:
         return sizes.get(size, size)
 
-    smaller = specimen.copy()
+    smaller = reproducer.copy()
     for tensor in (held.tensor for held in held_tensors(smaller.model)):
         array = _cropped(numpy_helper.to_array(tensor), new)
         if is_setting(tensor):
@@ -69,7 +69,7 @@ def _resized(specimen: Specimen, sizes: dict[int, int]) -> Specimen:
         for dim in value.type.tensor_type.shape.dim:
             if dim.dim_value:
                 dim.dim_value = new(dim.dim_value)
-    return Specimen(smaller.model, {name: _cropped(a, new) for name, a in smaller.feed.items()})
+    return Reproducer(smaller.model, {name: _cropped(a, new) for name, a in smaller.feed.items()})
 
 
 def _cropped(array: Array, new: Callable[[int], int]) -> Array:

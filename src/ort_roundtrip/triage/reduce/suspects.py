@@ -1,11 +1,13 @@
 """Try the passes on a wrong region alone, which takes far less time than on its whole model."""
 
+import time
+
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.storage.walk import bodies
 from ort_roundtrip.triage.diagnose import diagnosed
 from ort_roundtrip.triage.reduce.nodes import fewest_nodes
-from ort_roundtrip.triage.reduce.specimen import Trial, specimen_case
+from ort_roundtrip.triage.reduce.reproducer import SameFault, case_up_to, on_one_set
 from ort_roundtrip.triage.verdict import finding_of
 from ort_roundtrip.values.outcome import Finding
 
@@ -14,13 +16,15 @@ _FEWEST_NODES = 50
 
 
 def likely_passes(failed: Record, finding: Finding, seconds: float) -> tuple[str, ...]:
-    """They are only suspects, until they are seen to cure the whole model too."""
+    """Return the passes that cure the region. The caller must try them on the whole model."""
     is_large = sum(len(body.node) for body in bodies(failed.source.model)) >= _FEWEST_NODES
     if not is_large or not failed.failure.operators or failed.compares_two_files:
         return ()
-    specimen = fewest_nodes(failed, Trial(failed, finding, seconds), or_whole=False)
-    if specimen is None:
+    case = on_one_set(case_up_to(failed))
+    fails = SameFault(case, failed.runtimes, finding, time.monotonic() + seconds)
+    reproducer = fewest_nodes(failed, fails, or_whole=False)
+    if reproducer is None:
         return ()
-    with run_case(specimen_case(failed), failed.runtimes, specimen.source) as record:
+    with run_case(case, failed.runtimes, reproducer.source) as record:
         small = next(record.at_failures(), None)
         return diagnosed(small, finding_of(small), seconds).passes if small else ()

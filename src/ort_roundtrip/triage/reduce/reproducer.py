@@ -1,4 +1,4 @@
-"""A model with one set of inputs, and whether it still shows a fault."""
+"""A reproducer is a model with one set of inputs. This module tests whether it still fails."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from ort_roundtrip.engine.record import Record
+from ort_roundtrip.engine.record import Record, Runtimes
 from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.engine.source import Feed, Source
 from ort_roundtrip.errors import InputError
@@ -21,63 +21,74 @@ from ort_roundtrip.values.steps import FixShapes, Reload, Step
 
 
 @dataclass(frozen=True)
-class Specimen:
+class Reproducer:
     # With its weights inline.
     model: onnx.ModelProto
     feed: Feed
 
-    def copy(self) -> "Specimen":
-        return Specimen(deepcopy(self.model), dict(self.feed))
+    def copy(self) -> "Reproducer":
+        return Reproducer(deepcopy(self.model), dict(self.feed))
 
     @property
     def source(self) -> Source:
         return Source(self.model, lambda sizes: self.feed)
 
 
-Fails = Callable[[Specimen], bool]
+Fails = Callable[[Reproducer], bool]
 
 
-def first_failing(candidates: Iterable[Specimen], fails: Fails) -> Specimen | None:
+def first_failing(candidates: Iterable[Reproducer], fails: Fails) -> Reproducer | None:
     return next(filter(fails, candidates), None)
 
 
-def specimen_case(failed: Record) -> Case:
-    """The steps up to the failure, on one set of inputs, with no word of the user's file."""
-
-    def on_one_set(step: Step) -> Step:
-        if isinstance(step, FixShapes):
-            return replace(step, sizes=FixShapes.sizes)
-        return replace(step, sizes=Reload.sizes) if isinstance(step, Reload) else step
-
+def case_up_to(failed: Record) -> Case:
+    """Return the case as far as its failure, with no word of the user's files."""
     case = failed.case
     assert isinstance(case.model, ModelFile)
     for_all = tuple(each for each in case.model.tolerances if not each[0])
     model = ModelFile("model.onnx", rtol=case.model.rtol, tolerances=for_all)
-    return Case(model, tuple(map(on_one_set, case.steps[: failed.steps_begun])), case.options)
+    return Case(model, case.steps[: failed.steps_begun], case.options)
 
 
-class Trial:
-    """Tells whether a specimen has the same fault. After `seconds`, none has."""
+def on_one_set(case: Case) -> Case:
+    """Return the case with the default sizes in each step, since a reproducer has one feed."""
 
-    def __init__(self, failed: Record, finding: Finding, seconds: float) -> None:
-        self._case, self._runtimes, self._finding = specimen_case(failed), failed.runtimes, finding
-        self._deadline = time.monotonic() + seconds
+    def with_default_sizes(step: Step) -> Step:
+        if isinstance(step, FixShapes):
+            return replace(step, sizes=FixShapes.sizes)
+        return replace(step, sizes=Reload.sizes) if isinstance(step, Reload) else step
+
+    return replace(case, steps=tuple(map(with_default_sizes, case.steps)))
+
+
+@dataclass(frozen=True)
+class SameFault:
+    """The predicate of a reduction: it tells whether a reproducer still has the sought fault."""
+
+    case: Case
+    runtimes: Runtimes
+    sought: Finding
+    # On the monotonic clock. After it, nothing is run and the answer is always no.
+    deadline: float
 
     @property
     def is_overdue(self) -> bool:
-        return time.monotonic() > self._deadline
+        return time.monotonic() > self.deadline
 
-    def __call__(self, specimen: Specimen) -> bool:
+    def __call__(self, reproducer: Reproducer) -> bool:
+        return self.shows_in(self.case, reproducer.source)
+
+    def shows_in(self, case: Case, source: Source) -> bool:
         if self.is_overdue:
             return False
         try:
-            with run_case(self._case, self._runtimes, specimen.source) as record:
+            with run_case(case, self.runtimes, source) as record:
                 return any(map(self._is_the_same, record.at_failures()))
         except InputError:
             return False
 
     def _is_the_same(self, failed: Record) -> bool:
-        sought, seen = self._finding, finding_of(failed)
+        sought, seen = self.sought, finding_of(failed)
         if signature(seen) != signature(sought) or (seen.stage == "control") != (
             sought.stage == "control"
         ):
