@@ -213,4 +213,4 @@ def test_a_branch_that_breaks_the_promise_of_a_name_is_not_held_to_it(command, o
     feeds = {"x": np.ones((2, 4), np.float32), "use_cache_branch": np.array([False])}
     assert ort.InferenceSession("new.onnx").run(None, feeds)[0].shape == (2, 4)
     branch = onnx.load("new.onnx").graph.node[1].attribute[0].g
-    assert branch.output[0].type.tensor_type.shape.dim[0].dim_param == "batch"
+    assert str(branch.output[0].type.tensor_type.shape.dim[0]) == "dim_value: 0\n"

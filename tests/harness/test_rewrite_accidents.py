@@ -29,7 +29,7 @@ WEIGHTS = {"a": RNG.random(5, np.float32), "b": RNG.random(300_000, np.float32)}
 def command(request, tmp_path, monkeypatch):
     """Each changes the layout of `m.onnx`, under a data file's name that is in use."""
     monkeypatch.chdir(tmp_path)
-    return ["rewrite", request.param, "m.onnx", "--shape=x=1"]
+    return ["rewrite", request.param, "m.onnx", "--shape=x=1", "--no-verify"]
 
 
 def set_up():

@@ -94,7 +94,7 @@ def test_any_model_keeps_its_meaning_and_a_second_run_its_bytes(
 
 @pytest.mark.parametrize("typed", ["=1,4", "=1x4", "=[1, 4]", "=(1, 4)", " = 1 4", ":1X4"])
 def test_shapes_are_read_as_people_type_them(rewrite, typed):
-    assert "all shapes are fixed" in rewrite(MLP, "m.onnx", "--shape", f"x{typed}")
+    assert "all shapes are fixed" in rewrite(MLP, "m.onnx", "--shape", f"x{typed}", "--no-verify")
     assert shapes("m.onnx")["hidden"] == [1, 8]
 
 
@@ -199,7 +199,7 @@ def test_an_operand_of_unknown_value_is_not_taken_for_one_left_out(rewrite, node
         "int64[1] zero = {0}, int64[1] one = {1}, int64[1] three = {3}, int64[2] pads = {1, 1}"
     )
     model = write(f"(float[n, 6, 1] x, int64[k] told) => (float[] y) <{constants}> {{{node}}}")
-    assert "outputs still dynamic: y" in rewrite(model, "m.onnx", "--dim=n=4")
+    assert "outputs still dynamic: y" in rewrite(model, "m.onnx", "--dim=n=4", "--no-verify")
 
 
 def test_tensors_that_ort_needs_inline_stay_so(rewrite):
@@ -287,5 +287,5 @@ def test_a_private_model_stays_private(rewrite):
 
 def test_long_work_shows_progress(rewrite, monkeypatch):
     assert "%" not in rewrite(MLP, "quick.onnx")
-    monkeypatch.setattr("ort_roundtrip.cli.rewrite._SECONDS_BETWEEN_REPORTS", -1)
+    monkeypatch.setattr("ort_roundtrip.workflows.rewrite._SECONDS_BETWEEN_REPORTS", -1)
     assert "writing m.onnx.data: 100%" in rewrite(MLP, "m.onnx", "--min-size=0")

@@ -1,14 +1,15 @@
-"""A graph's free dimensions, and the sizes that a user asks for."""
+"""Read a graph's free dimensions, and give them the sizes that a user asks for."""
 
 import ast
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import onnx
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.storage.walk import Body, bodies
 
 Shapes = Mapping[str, Sequence[int]]
 Dimension = onnx.TensorShapeProto.Dimension
@@ -30,7 +31,7 @@ def is_free(dim: Dimension) -> bool:
 
 
 def name_of(dim: Dimension) -> str:
-    """Empty for the placeholders that exporters give to dimensions of unrelated sizes."""
+    """Return the dimension's name, or "" for a placeholder that unrelated sizes share."""
     return "" if dim.dim_param in ("?", "None", "-1") else dim.dim_param
 
 
@@ -52,11 +53,32 @@ def is_static(value: onnx.ValueInfoProto) -> bool:
     return has_rank(value) and not any(map(is_free, dims_of(value)))
 
 
+def initializer_shapes(graph: onnx.GraphProto) -> dict[str, list[int]]:
+    sparse = {each.values.name: list(each.dims) for each in graph.sparse_initializer}
+    return {tensor.name: list(tensor.dims) for tensor in graph.initializer} | sparse
+
+
 def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """The inputs that have no initializer to fall back on."""
-    graph = model.graph
-    held = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
-    return [value for value in graph.input if value.name not in held]
+    """Return the inputs that have no initializer to fall back on."""
+    defaults = initializer_shapes(model.graph)
+    return [value for value in model.graph.input if value.name not in defaults]
+
+
+def declared_in(body: Body) -> Iterator[onnx.ValueInfoProto]:
+    yield from body.value_info
+    if isinstance(body, onnx.GraphProto):
+        yield from (*body.input, *body.output)
+
+
+def free_dimensions(model: onnx.ModelProto, shapes: Shapes) -> list[tuple[str, int, Dimension]]:
+    """Return each free dimension of the inputs in `shapes`, after its input's name and its axis."""
+    return [
+        (value.name, axis, dim)
+        for value in model.graph.input
+        if value.name in shapes
+        for axis, dim in enumerate(dims_of(value))
+        if is_free(dim)
+    ]
 
 
 def listed(names: Iterable[str]) -> str:
@@ -78,13 +100,13 @@ def _formula(name: str) -> ast.BinOp | None:
 
 
 def terms_of(name: str) -> list[str]:
-    """The names in a formula such as `past + 1`. Empty if `name` is no formula."""
+    """Return the names in a formula such as `past + 1`, or none if `name` is no formula."""
     tree = _formula(name)
     return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)] if tree else []
 
 
 def size_of(name: str, sizes: Mapping[str, int]) -> int | None:
-    """The size of a named dimension, or the value of a formula over such names."""
+    """Return the size of a named dimension, or the value of a formula over such names."""
 
     def value(node: ast.expr) -> int:
         if isinstance(node, ast.BinOp):
@@ -108,7 +130,7 @@ def size_of(name: str, sizes: Mapping[str, int]) -> int | None:
 def requested_sizes(
     model: onnx.ModelProto, shapes: Shapes, dims: Mapping[str, int]
 ) -> dict[str, int]:
-    """The size that `dims` and `shapes` give to each named dimension, if they fit the model."""
+    """Return the size that `dims` and `shapes` give each named dimension, or refuse a misfit."""
     inputs = {value.name: value for value in model.graph.input}
     if dims:
         _require_known(model, dims)
@@ -127,8 +149,43 @@ def requested_sizes(
     return sizes
 
 
+def fix_inputs(model: onnx.ModelProto, shapes: Shapes, sizes: Mapping[str, int]) -> list[str]:
+    """Give the inputs these shapes and named sizes, and change nothing else.
+
+    Return the inputs that stay as they are, because ORT would refuse their defaults otherwise.
+    """
+    defaults, spared = initializer_shapes(model.graph), []
+    for value in model.graph.input:
+        fixed = onnx.ValueInfoProto(type=value.type)
+        if value.name in shapes:
+            fixed.type.tensor_type.shape.SetInParent()
+            dims = fixed.type.tensor_type.shape.dim
+            for axis, size in enumerate(shapes[value.name]):
+                (dims[axis] if axis < len(dims) else dims.add()).dim_value = size
+        fix_names([fixed], sizes)
+        if value.name not in defaults or fits(fixed, defaults[value.name]):
+            value.type.CopyFrom(fixed.type)
+        elif fixed.type != value.type:
+            spared.append(value.name)
+    return spared
+
+
+def fix_names(values: Iterable[onnx.ValueInfoProto], sizes: Mapping[str, int]) -> None:
+    """Replace each name that has a size in these values' shapes by that size."""
+    for dim in (dim for value in values for dim in dims_of(value)):
+        if dim.dim_param and (size := size_of(dim.dim_param, sizes)) is not None:
+            dim.dim_value = size
+
+
+def fix_trusting_names(model: onnx.ModelProto, shapes: Shapes) -> None:
+    """Fix the inputs, and their names wherever else they appear. Only our own models allow this."""
+    sizes = requested_sizes(model, shapes, {})
+    fix_inputs(model, shapes, sizes)
+    fix_names((value for body in bodies(model) for value in declared_in(body)), sizes)
+
+
 def takes_shape(model: onnx.ModelProto, name: str, shape: Sequence[int]) -> bool:
-    return any(value.name == name and _fits(value, shape) for value in model.graph.input)
+    return any(value.name == name and fits(value, shape) for value in model.graph.input)
 
 
 def _require_known(model: onnx.ModelProto, dims: Iterable[str]) -> None:
@@ -145,7 +202,7 @@ def _require_known(model: onnx.ModelProto, dims: Iterable[str]) -> None:
             raise InputError(f"The model's inputs have no dimension {name!r}. {remedy}")
 
 
-def _fits(value: onnx.ValueInfoProto, shape: Sequence[int]) -> bool:
+def fits(value: onnx.ValueInfoProto, shape: Sequence[int]) -> bool:
     if not has_rank(value):
         return True
     declared = dims_of(value)
@@ -157,7 +214,7 @@ def _fits(value: onnx.ValueInfoProto, shape: Sequence[int]) -> bool:
 def _require_fit(value: onnx.ValueInfoProto, shape: Sequence[int]) -> None:
     if not value.type.HasField("tensor_type"):
         raise InputError(f"Input {value.name!r} is not a tensor, so it takes no shape.")
-    if not _fits(value, shape):
+    if not fits(value, shape):
         raise InputError(
             f"The shape {list(shape)} contradicts the model: input {value.name!r} is "
             f"{shape_text(value)}. Keep its rank and its fixed sizes."

@@ -1,91 +1,85 @@
-"""Carry fixed input shapes through the main graph, and see whether they contradict it."""
+"""Fix a model's inputs, and write into it the shapes that follow from them.
 
-import contextlib
-import logging
+Only the inputs, the weights and the operators are facts. Every other declared size is a claim,
+which inference never sees, because exporters leave stale sizes and reuse names.
+"""
+
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
-from onnx import AttributeProto, TensorProto, helper
+from onnx import TensorProto, TensorShapeProto, ValueInfoProto, helper
 
-from ort_roundtrip.errors import InputError
-from ort_roundtrip.shapes.compute import computed_shapes
+from ort_roundtrip.graphs.surgery import keep, nodes_within, subgraphs
 from ort_roundtrip.shapes.dimensions import (
+    Dimension,
     Shapes,
+    declared_in,
     dims_of,
     fed_inputs,
-    has_rank,
+    fix_inputs,
+    initializer_shapes,
     is_free,
     is_static,
+    listed,
+    name_of,
+    requested_sizes,
+    size_of,
 )
-from ort_roundtrip.shapes.fix import declared_in, fix_shapes
+from ort_roundtrip.shapes.infer import adopt, inferred
 from ort_roundtrip.storage.tensors import byte_size, clear_data, is_external, make_inline
-from ort_roundtrip.storage.walk import bodies, held_tensors
+from ort_roundtrip.storage.walk import Body, held_tensors
 
 # No shape is computed from a larger tensor, so inference need not see its values.
 _LARGEST_SHAPE_INPUT = 1024
-_MOST_ROUNDS = 4
-_FIRST_OPTIONAL = {"Slice": 3, "Split": 1, "SplitToSequence": 1, "Squeeze": 1}
+# The kernels of other operators, such as BeamSearch, take their settings from a subgraph's shapes.
+_CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
+
+
+class Propagation(NamedTuple):
+    warnings: list[str]
+    # Why inference holds the sizes to be impossible, if it does. Only the inputs are fixed then.
+    contradiction: str
+
+
+class _Scope(NamedTuple):
+    body: Body
+    claims: list[ValueInfoProto]
+    # The values whose claims stand unless inference contradicts them.
+    tolerated: set[str]
 
 
 def fix_and_propagate(
-    model: onnx.ModelProto, folder: Path, shapes: Shapes, dims: Mapping[str, int] | None = None
-) -> None:
-    """Fix the inputs, then note each size that follows. `folder` holds the data files."""
+    model: onnx.ModelProto, folder: Path, shapes: Shapes, dims: Mapping[str, int]
+) -> Propagation:
+    """Fix the inputs, then write each size that follows. `folder` holds the data files."""
+    sizes = requested_sizes(model, shapes, dims)
     before = _skeleton(model, folder)
-    # A name may promise what the graph does not keep. One branch of a merged decoder declares
-    # `batch` for an empty constant. Then only the operators can tell what follows from the inputs.
-    for inputs_only in (False, True):
-        after = _copy(before)
-        fix_shapes(after, shapes, dims, inputs_only)
-        if not inputs_only and _misdeclares_a_constant(after):
-            continue
-        after = _inferred(after)
-        if not (complaint := _contradiction(before, after)):
-            fix_shapes(model, shapes, dims, inputs_only)
-            _adopt(model.graph, after.graph)
-            return
-    raise InputError(
-        f"These shapes contradict the model: {complaint.rstrip('.')}. "
-        "Choose other sizes with --dim or --shape."
-    )
-
-
-def _contradiction(before: onnx.ModelProto, after: onnx.ModelProto) -> str:
-    # Strict inference rejects some models that run, so only a new complaint counts.
-    if complaints := _complaints(after):
-        old = {line.partition("): ")[0] for line in _complaints(before)}
-        complaints = [] if complaints[0].partition("): ")[0] in old else complaints
-    return next(chain(complaints, _impossible_reshapes(after.graph)), "")
-
-
-def _misdeclares_a_constant(model: onnx.ModelProto) -> bool:
-    """Strict inference sees this too, but falls silent after an operator that it does not know."""
-    for body in bodies(model):
-        shapes = {tensor.name: tensor.dims for tensor in getattr(body, "initializer", ())}
-        for node in (node for node in body.node if node.op_type in ("Constant", "Identity")):
-            known = [a.t.dims for a in node.attribute if a.HasField("t")]
-            known += [shapes[name] for name in node.input if name in shapes]
-            shapes.update(zip(node.output, known, strict=False))
-        defaults = {value.name for value in model.graph.input}
-        for value in (value for value in declared_in(body) if value.name not in defaults):
-            pairs = zip(shapes.get(value.name, ()), dims_of(value), strict=False)
-            if any(not is_free(dim) and dim.dim_value != size for size, dim in pairs):
-                return True
-    return False
-
-
-def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
+    after = deepcopy(before)
+    spared = fix_inputs(model, shapes, sizes)
+    for ours, fixed in zip(after.graph.input, model.graph.input, strict=False):
+        ours.CopyFrom(fixed)
+    after = inferred(after)
+    contradiction = _contradiction(before, after)
+    proof = before if contradiction else after
+    stale, unproven = _settle_claims(model, proof, sizes)
+    adopt(model.graph, proof.graph)
+    warnings = {
+        "inputs stay dynamic, as their defaults have other shapes": spared,
+        "stale shapes were dropped, as the operators give others": stale,
+        "declared sizes were dropped, as they do not follow from the inputs": unproven,
+    }
+    lines = [f"these {what}: {listed(names)}" for what, names in warnings.items() if names]
+    return Propagation(lines, contradiction)
 
 
 def _skeleton(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
-    """A copy without the weights. It has the values of the tensors that can decide a shape."""
-    skeleton = _copy(model)
+    """Return a copy with no claims, and with only the weights that can decide a shape."""
+    skeleton = deepcopy(model)
     for _, tensor, *_ in held_tensors(skeleton):
         if byte_size(tensor) <= _LARGEST_SHAPE_INPUT:
             make_inline(tensor, folder)
@@ -93,76 +87,105 @@ def _skeleton(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
             clear_data(tensor)
             tensor.data_location = TensorProto.EXTERNAL
             tensor.external_data.add(key="location", value="unread")
+    for value in (value for scope in _scopes(skeleton) for value in scope.claims):
+        if _declared_dims(value) is not None:
+            _tensor_type(value).ClearField("shape")
     graph, fed = skeleton.graph, {value.name for value in fed_inputs(model)}
     defaults = {value.name for value in graph.input} - fed if model.ir_version >= 4 else set()
-    for index in reversed(range(len(graph.initializer))):
-        # A caller may feed other values in place of a default.
-        if graph.initializer[index].name in defaults:
-            del graph.initializer[index]
+    # onnx would let a second declaration of an input or a weight hide its shape.
+    given = {*fed, *initializer_shapes(graph)}
+    for values in (graph.value_info, graph.output):
+        keep(values, lambda value: value.name not in given)
+    # A caller may feed other values in place of a default.
+    keep(graph.initializer, lambda tensor: tensor.name not in defaults)
     for sparse in graph.sparse_initializer:
         if sparse.values.name not in defaults:
             name, kind = sparse.values.name, sparse.values.data_type
             graph.input.append(helper.make_tensor_value_info(name, kind, sparse.dims))
     graph.ClearField("sparse_initializer")
     # protobuf frees what was cleared only with the whole message.
-    return _copy(skeleton)
+    return deepcopy(skeleton)
 
 
-def _has_subgraph(node: onnx.NodeProto) -> bool:
-    return any(a.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for a in node.attribute)
+def _scopes(model: onnx.ModelProto) -> list[_Scope]:
+    """Return the claims of each graph and function, in an order that copies of the model share."""
+    graph = model.graph
+    # The declared shape of an output that no node reads is documentation, and changes no answer.
+    unread = {value.name for value in graph.output}
+    for node in graph.node:
+        # A branch may give its own values the names of its node's outputs.
+        unread -= {name for n in nodes_within(node, model) for name in n.input} - {*node.output}
+    scopes = [_Scope(graph, [*graph.value_info, *graph.output], unread)]
+    scopes += [_Scope(function, [*function.value_info], set()) for function in model.functions]
+    for scope in scopes:
+        for node in (node for node in scope.body.node if node.op_type in _CONTROL_FLOW):
+            for body in subgraphs(node):
+                # ORT builds a Loop's counter and condition as they are declared, and so too its
+                # stacked outputs when there is no iteration.
+                is_loop = node.op_type == "Loop"
+                claims = [*body.input[2 * is_loop :], *body.value_info, *body.output]
+                stacked = body.output[len(body.input) - 1 :] if is_loop else ()
+                scopes.append(_Scope(body, claims, {value.name for value in stacked}))
+    return scopes
 
 
-def _inferred(skeleton: onnx.ModelProto) -> onnx.ModelProto:
-    """onnx knows control flow, and onnx-shape-inference knows ORT's own operators."""
-    for _ in range(_MOST_ROUNDS):
-        with contextlib.suppress(Exception):  # It rejects odd graphs in many ways.
-            skeleton = onnx.shape_inference.infer_shapes(skeleton)
-        has_news = False
-        for infer in (computed_shapes, _symbolic):
-            if any(unresolved(skeleton.graph)):
-                has_news |= _adopt(skeleton.graph, infer(skeleton))
-        if not has_news or not any(unresolved(skeleton.graph)):
-            break
-    return skeleton
+def _tensor_type(value: ValueInfoProto) -> onnx.TypeProto.Tensor:
+    """Return the type of a tensor, or of the tensors in a sequence or an optional."""
+    kind = value.type
+    while (holder := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        kind = getattr(kind, holder).elem_type
+    return kind.tensor_type
 
 
-def unresolved(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.NodeProto]]:
-    """Each value with no known fixed shape, and its node. The first is where inference stops."""
-    known = {"", *(value.name for value in _described(graph) if is_static(value))}
-    return ((name, node) for node in graph.node for name in node.output if name not in known)
+def _declared_dims(value: ValueInfoProto) -> Sequence[Dimension] | None:
+    tensor = _tensor_type(value)
+    return tensor.shape.dim if tensor.HasField("shape") else None
 
 
-def _hide_what_it_misjudges(model: onnx.ModelProto) -> None:
-    """It takes a Loop's state to keep its first shape, and some computed operands as left out."""
-    for body in (model.graph, *model.functions):
-        literals = {""} | {tensor.name for tensor in getattr(body, "initializer", ())}
-        for node in body.node:
-            if node.op_type == "Constant":
-                literals.update(node.output)
-            optional = node.input[_FIRST_OPTIONAL.get(node.op_type, len(node.input)) :]
-            if _has_subgraph(node) or not literals.issuperset(optional):
-                node.ClearField("attribute")
-                node.op_type = "Opaque"
+def _settle_claims(
+    model: onnx.ModelProto, proof: onnx.ModelProto, sizes: Mapping[str, int]
+) -> tuple[list[str], list[str]]:
+    """Make each claim agree with `proof`. Return the values that were wrong, and the unproven.
+
+    An unproven size goes too: beside the sizes that are now fixed, ORT would fold it into answers.
+    """
+    stale, unproven = [], []
+    still_free = {name_of(dim) for value in model.graph.input for dim in dims_of(value)} - {""}
+    for scope, proven in zip(_scopes(model), _scopes(proof), strict=True):
+        facts = _shapes_in(proven.body)
+        for value in scope.claims:
+            if (dims := _declared_dims(value)) is None:
+                continue
+            known = facts.get(value.name, [Dimension()] * len(dims))
+            if len(known) != len(dims):
+                stale.append(value.name)
+                _tensor_type(value).shape.CopyFrom(TensorShapeProto(dim=[{}] * len(known)))
+            for dim, fact in zip(_tensor_type(value).shape.dim, known, strict=True):
+                claimed = size_of(dim.dim_param, sizes) if is_free(dim) else dim.dim_value
+                if not is_free(fact):
+                    stale += [value.name] if claimed not in (None, fact.dim_value) else []
+                    dim.dim_value = fact.dim_value
+                elif claimed is not None and fact.dim_param in still_free:
+                    stale.append(value.name)
+                    dim.dim_param = fact.dim_param
+                elif claimed is not None and value.name not in scope.tolerated:
+                    unproven += [] if is_free(dim) else [value.name]
+                    dim.ClearField("value")
+    return stale, unproven
 
 
-def _symbolic(skeleton: onnx.ModelProto) -> onnx.GraphProto:
-    import onnx_ir  # Slow to import, and not always needed.
-    from onnx_shape_inference import infer_symbolic_shapes  # type: ignore[import-untyped]
+def _shapes_in(body: Body) -> dict[str, Sequence[Dimension]]:
+    shapes = {v.name: dims for v in declared_in(body) if (dims := _declared_dims(v)) is not None}
+    weights = initializer_shapes(body) if isinstance(body, onnx.GraphProto) else {}
+    return shapes | {name: [Dimension(dim_value=n) for n in dims] for name, dims in weights.items()}
 
-    flat, found = _copy(skeleton), onnx.GraphProto()
-    _hide_what_it_misjudges(flat)
-    for library in ("onnx_ir", "onnx_shape_inference"):
-        logging.getLogger(library).setLevel(logging.ERROR)
-    # What it found before an operator that it cannot handle still holds.
-    with contextlib.suppress(Exception):
-        model = onnx_ir.serde.deserialize_model(flat)
-        try:
-            infer_symbolic_shapes(model, warn_on_missing=False, adopt_declared_symbols=False)
-        finally:
-            for value in (value for node in model.graph for value in node.outputs):
-                if value.name and value.type and value.shape is not None:
-                    onnx_ir.serde.serialize_value_into(found.value_info.add(), value)
-    return found
+
+def _contradiction(before: onnx.ModelProto, after: onnx.ModelProto) -> str:
+    # Strict inference rejects some models that run, so only a new complaint counts.
+    if complaints := _complaints(after):
+        old = {line.partition("): ")[0] for line in _complaints(before)}
+        complaints = [] if complaints[0].partition("): ")[0] in old else complaints
+    return next(chain(complaints, _impossible_reshapes(after.graph)), "").rstrip(".")
 
 
 def _complaints(skeleton: onnx.ModelProto) -> list[str]:
@@ -174,39 +197,11 @@ def _complaints(skeleton: onnx.ModelProto) -> list[str]:
 
 
 def _impossible_reshapes(graph: onnx.GraphProto) -> Iterator[str]:
-    """A size that tracing baked into a Reshape, which inference takes on trust."""
-    values = (value for value in chain(graph.input, _described(graph)) if is_static(value))
+    """Find the sizes that tracing baked into a Reshape, which inference takes on trust."""
+    values = filter(is_static, declared_in(graph))
     shapes = {value.name: [dim.dim_value for dim in dims_of(value)] for value in values}
     for node in graph.node:
         if node.op_type == "Reshape" and node.input and node.output:
             old, new = shapes.get(node.input[0]), shapes.get(node.output[0])
             if old is not None and new is not None and math.prod(old) != math.prod(new):
                 yield f"the Reshape that gives {node.output[0]!r} cannot make {new} of {old}"
-
-
-def _described(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:
-    yield from graph.value_info
-    yield from graph.output
-
-
-def _adopt(graph: onnx.GraphProto, inferred: onnx.GraphProto) -> bool:
-    """Fill in sizes, and change none that `graph` has. Return whether any was new."""
-    found = {value.name: value for value in _described(inferred) if has_rank(value)}
-    declared = list(_described(graph))
-    has_news = False
-    for value in declared:
-        if (known := found.get(value.name)) is None or not value.type.HasField("tensor_type"):
-            continue
-        if not has_rank(value) and is_static(known):
-            value.type.tensor_type.shape.CopyFrom(known.type.tensor_type.shape)
-            has_news = True
-        elif len(dims_of(value)) == len(dims_of(known)):
-            for dim, size in zip(dims_of(value), dims_of(known), strict=True):
-                if is_free(dim) and not is_free(size):
-                    dim.dim_value, has_news = size.dim_value, True
-    names = {value.name for value in declared}
-    for name in (name for node in graph.node for name in node.output if name not in names):
-        if (known := found.get(name)) and is_static(known) and known.type.tensor_type.elem_type:
-            graph.value_info.add(name=name, type=known.type)
-            has_news = True
-    return has_news

@@ -45,7 +45,6 @@ def publish(
     """Write `model`, which was read under `stamp`. It is changed to match what was written."""
     source = stamp.model
     sources = {(source.parent / name).resolve() for name in data_files(model)}
-    _require_fit(target, sources)
     with only_writer(target):
         in_place = source.name == target.name and source.parent.samefile(target.parent)
         old = [target.parent / n for n in (data_files(model) if in_place else _used_by(target))]
@@ -89,7 +88,9 @@ def _stand_in(source: Path, target: Path, taken: Sequence[str]) -> list[Path]:
     return written
 
 
-def _require_fit(target: Path, sources: set[Path]) -> None:
+def require_fit(target: Path, model: onnx.ModelProto, folder: Path) -> None:
+    """Refuse a place that `model`, whose data files are in `folder`, must not be published to."""
+    sources = {(folder / name).resolve() for name in data_files(model)}
     # Unlike Path's, these tests do not raise for a closed folder or a name that is too long.
     exists, is_file, is_folder = os.path.exists, os.path.isfile, os.path.isdir
     if exists(target) and not is_file(target):

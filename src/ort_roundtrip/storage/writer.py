@@ -89,6 +89,22 @@ def write_external(
     write(model, source_folder, target, layout)
 
 
+def write_without_weights(model: onnx.ModelProto, source_folder: Path, target: Path) -> None:
+    """Write `model` with its large weights as one hole in a sparse file, and change it to match.
+
+    ORT maps that file and, unless it optimizes or pre-packs, reads none of it.
+    """
+    is_weight = belongs_outside(model, shipping_layout(Externalize.threshold))
+    weights, zeros = set_apart(model, source_folder, is_weight), target.with_suffix(".zeros")
+    with zeros.open("wb") as stream:
+        stream.truncate(max(map(byte_size, weights), default=0))
+    for tensor in weights:
+        clear_data(tensor)
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=zeros.name)
+    target.write_bytes(model.SerializeToString())
+
+
 def set_apart(
     model: onnx.ModelProto, folder: Path, is_outside: Callable[[Held], bool]
 ) -> list[TensorProto]:

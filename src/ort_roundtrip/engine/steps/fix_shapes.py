@@ -7,8 +7,13 @@ from ort_roundtrip.engine.recorder import Recorder
 from ort_roundtrip.engine.routes import Routes
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import Unsupported
-from ort_roundtrip.shapes.dimensions import takes_shape
-from ort_roundtrip.shapes.fix import Shapes, fix_shapes, free_dimensions, named_sizes
+from ort_roundtrip.shapes.dimensions import (
+    Shapes,
+    fix_trusting_names,
+    free_dimensions,
+    requested_sizes,
+    takes_shape,
+)
 from ort_roundtrip.shapes.propagate import fix_and_propagate
 from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.values.steps import FixShapes
@@ -38,16 +43,22 @@ def _all_axes(recorder: Recorder, shapes: Shapes) -> tuple[tuple[str, int], ...]
 
 @REWRITES.add("ours")
 def _ours(recorder: Recorder, shapes: Shapes) -> Stage:
-    model, path = recorder.read.editable(), recorder.new_path()
-    if recorder.record.source.is_generated:
-        fix_shapes(model, shapes)
+    record, model, path = recorder.record, recorder.read.editable(), recorder.new_path()
+    if record.source.is_generated:
+        # In a search, a slip of the inference would be laid to ORT.
+        fix_trusting_names(model, shapes)
     else:
-        # As the `rewrite` command does. In a search, a slip of the inference would be laid to ORT.
-        fix_and_propagate(model, recorder.read.folder, shapes)
+        # The model has run at these sizes, so if inference contradicts them, inference is wrong.
+        warnings, _ = fix_and_propagate(model, recorder.read.folder, shapes, {})
+        behaviour = replace(record.behaviour, warnings=(*record.behaviour.warnings, *warnings))
+        recorder.record = replace(record, behaviour=behaviour)
     path.parent.mkdir()
     path.write_bytes(model.SerializeToString())
     copy_data_files(model, recorder.read.folder, path.parent)
-    return recorder.wrote(path, fixed_axes=_all_axes(recorder, shapes))
+    # An input stays dynamic if its default has another shape.
+    free = {(name, axis) for name, axis, _ in free_dimensions(model, shapes)}
+    axes = tuple(axis for axis in _all_axes(recorder, shapes) if axis not in free)
+    return recorder.wrote(path, fixed_axes=axes)
 
 
 def _dynamic_inputs(recorder: Recorder, shapes: Shapes) -> dict[str, list[int]]:
@@ -56,7 +67,7 @@ def _dynamic_inputs(recorder: Recorder, shapes: Shapes) -> dict[str, list[int]]:
 
 @REWRITES.add("ort-command")
 def _ort_command(recorder: Recorder, shapes: Shapes) -> Stage:
-    """`python -m onnxruntime.tools.make_dynamic_shape_fixed`, once for each input."""
+    """Run `python -m onnxruntime.tools.make_dynamic_shape_fixed`, once for each input."""
     inputs, path = _dynamic_inputs(recorder, shapes), recorder.new_path()
     spell = recorder.record.spell
     if not inputs:
@@ -77,14 +88,14 @@ def _ort_command(recorder: Recorder, shapes: Shapes) -> Stage:
 
 @REWRITES.add("ort-functions")
 def _ort_functions(recorder: Recorder, shapes: Shapes) -> Stage:
-    """The functions behind that command, on the graph alone, so the weights stay external."""
+    """Call that command's functions on the graph alone, so that the weights stay external."""
     path, spell = recorder.new_path(), recorder.record.spell
     recorder.run(
         "import onnx, shutil",
         "from onnxruntime.tools import onnx_model_utils as tools",
         f"model, fixed = {spell(recorder.read.path)}, {spell(path)}",
         "proto = onnx.load(model, format='protobuf', load_external_data=False)",
-        f"for name, size in {named_sizes(recorder.read.model, shapes)!r}.items():",
+        f"for name, size in {requested_sizes(recorder.read.model, shapes, {})!r}.items():",
         "    tools.make_dim_param_fixed(proto.graph, name, size)",
         f"for name, shape in {_dynamic_inputs(recorder, shapes)!r}.items():",
         "    tools.make_input_shape_fixed(proto.graph, name, shape)",
@@ -99,7 +110,7 @@ def _ort_functions(recorder: Recorder, shapes: Shapes) -> Stage:
 
 
 def _override(recorder: Recorder, shapes: Shapes, field: str, method: str) -> Stage:
-    """A session option, which can reach only the dimensions that have `field`."""
+    """Set a session option, which reaches only the dimensions that have `field`."""
     sizes: dict[str, int] = {}
     axes = []
     for name, axis, dim in free_dimensions(recorder.read.model, shapes):
