@@ -14,7 +14,7 @@ from ort_roundtrip.engine.record import Runtimes
 from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.runtime import open_runtime
-from ort_roundtrip.storage.option_paths import require_harmless
+from ort_roundtrip.storage.references import require_harmless
 
 SAVE = ("-u", "saved/model.onnx", "--opt_data", "model.data")
 STATS = "session.collect_node_memory_stats_to_file"

@@ -183,7 +183,7 @@ ACCIDENTS = [rewrite_in_place, overwrite_data, remove_data]
     [
         (["audit", "m.onnx"], "storage.intake.audit"),
         (["rewrite", "m.onnx", "new/m.onnx"], "storage.intake.audit"),
-        (["rewrite", "m.onnx", "new/m.onnx"], "storage.data_file.read_span"),
+        (["rewrite", "m.onnx", "new/m.onnx"], "storage.writer.read_span"),
         (["rewrite", "m.onnx", "new/m.onnx", "--min-size=9999"], "storage.writer.make_inline"),
         (["rewrite", "m.onnx", "m.onnx"], "workflows.rewrite.publish"),
     ],

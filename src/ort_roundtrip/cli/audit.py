@@ -18,7 +18,7 @@ from ort_roundtrip.settings import add_options
 from ort_roundtrip.storage.audit import Problem, leaves_folder
 from ort_roundtrip.storage.intake import examine
 from ort_roundtrip.storage.reader import TextModeDamage
-from ort_roundtrip.storage.stamp import Stamp
+from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans, span_of
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.triage.ledger import Ledger

@@ -30,9 +30,8 @@ from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.settings import add_options
 from ort_roundtrip.shapes.dimensions import listed
-from ort_roundtrip.storage.option_paths import require_harmless
 from ort_roundtrip.storage.reader import read_model
-from ort_roundtrip.storage.stamp import Stamp
+from ort_roundtrip.storage.references import Stamp, require_harmless
 from ort_roundtrip.storage.tensors import is_external, prepacked_spans
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.triage.verdict import Verdict

@@ -13,7 +13,7 @@ from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.runtime.providers import Provider
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import WorkerFault
-from ort_roundtrip.storage.option_paths import require_harmless
+from ort_roundtrip.storage.references import require_harmless
 from ort_roundtrip.storage.tensors import is_external, span_of
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.case import Options

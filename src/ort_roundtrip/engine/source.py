@@ -16,7 +16,7 @@ from ort_roundtrip.inputs.files import read_outputs
 from ort_roundtrip.shapes.dimensions import listed
 from ort_roundtrip.storage.intake import read_sound_model
 from ort_roundtrip.storage.reader import is_text_model
-from ort_roundtrip.storage.stamp import Stamp
+from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.storage.writer import set_apart
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile, Mutant

@@ -15,7 +15,7 @@ from ort_roundtrip.plugin.fixtures import RoundtripFailed, Route
 from ort_roundtrip.plugin.session import Session
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.runtime.worker import WorkerFault
-from ort_roundtrip.storage.stamp import files_state
+from ort_roundtrip.storage.references import files_state
 from ort_roundtrip.workflows.timings import report_timing, report_trade, terms_for, timing_row
 
 # Only a large model comes near this.

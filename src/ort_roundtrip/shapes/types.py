@@ -1,4 +1,4 @@
-"""The element type and the shape of each value, as far as inference can tell."""
+"""Find the element type and the shape of each value, as far as inference can tell."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class ValueType(NamedTuple):
 
 
 def dtype_name(code: int) -> str:
-    """As numpy or ml_dtypes has it."""
+    """Return the name that numpy or ml_dtypes has for an ONNX element type."""
     if code == onnx.TensorProto.STRING:
         return "string"
     is_known = code in helper.get_all_tensor_dtypes()
@@ -36,7 +36,7 @@ def dtype_name(code: int) -> str:
 
 
 def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy for inference, whose local functions are inlined, as it types nothing inside one."""
+    """Return a light copy, with local functions inlined, as inference types nothing inside one."""
     light = onnx.ModelProto()
     light.CopyFrom(model)
     for held in held_tensors(light):
@@ -48,7 +48,7 @@ def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def value_types(light: onnx.ModelProto) -> dict[str, ValueType]:
-    """By name, in any graph. A name that two graphs share has the type of either."""
+    """Return each value's type by name. A name that two graphs share has the type of either."""
     found = {
         held.name: ValueType(dtype_name(held.tensor.data_type), tuple(held.tensor.dims))
         for held in held_tensors(light)

@@ -1,21 +1,17 @@
-"""Is a model's external-data layout sound? Nothing here runs the model."""
+"""Audit a model's external-data layout without running it, and name the accidents behind it."""
 
 import os
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
 import onnx
 
-from ort_roundtrip.storage.damage import (
-    Listing,
-    by_folded_name,
-    has_text_mode_damage,
-    is_lfs_pointer,
-    why_missing,
-)
+from ort_roundtrip.storage.reader import LFS_POINTER
 from ort_roundtrip.storage.tensors import (
     Span,
     byte_size,
@@ -23,6 +19,7 @@ from ort_roundtrip.storage.tensors import (
     chunks,
     is_external,
     prepacked_spans,
+    read_file,
     span_of,
 )
 from ort_roundtrip.storage.walk import Held, bodies, held_tensors
@@ -33,6 +30,10 @@ PAGE = 4096
 _MOST_PADDING = 65_536
 
 Checksums = dict[tuple[str, int, tuple[int, ...]], set[int]]
+# So many LF bytes, each after a CR, are no accident of the weights.
+_TELLING_LINE_ENDS = 4
+
+Listing = Callable[[Path], dict[str, Path]]
 
 
 class Problem(NamedTuple):
@@ -42,12 +43,12 @@ class Problem(NamedTuple):
 
     @property
     def is_waste(self) -> bool:
-        """It costs space or time, but the model is right."""
+        """Tell whether the problem only costs space or time."""
         return self.kind in ("unaligned", "unreferenced")
 
     @property
     def is_refusal(self) -> bool:
-        """ORT does not load the model, but `rewrite` can read it."""
+        """Tell whether ORT refuses the model for it, though `rewrite` can read the model."""
         return self.kind in ("ending", "key", "link", "shape-input")
 
     @property
@@ -67,7 +68,7 @@ def audit(model: onnx.ModelProto, folder: Path) -> list[Problem]:
             # ORT follows an address even in a tensor that says it is inline.
             values = (entry.value for entry in held.tensor.external_data)
             problems += [_saved_address(held.name, value) for value in values if _is_address(value)]
-    listing = cache(by_folded_name)
+    listing = cache(_by_folded_name)
     for location, spans in files.items():
         if not _is_address(location) and not leaves_folder(location):
             problems += _file_problems(folder, location, sorted(spans), listing)
@@ -115,17 +116,17 @@ def _file_problems(
     # Unlike Path.is_file, this is false for a name that is too long or may not be searched.
     if not os.path.isfile(path):  # noqa: PTH113
         message = f"{name!r} points at {location!r}, which does not exist"
-        yield Problem("missing", message + why_missing(folder, location, listing), name)
+        yield Problem("missing", message + _why_missing(folder, location, listing), name)
         return
     if not os.access(path, os.R_OK):
         yield Problem("missing", f"{location!r} may not be read; get permission for it", name)
         return
     size, needed = path.stat().st_size, max(span.offset + span.length for span, _ in spans)
-    if size != needed and is_lfs_pointer(path):
+    if size != needed and _is_lfs_pointer(path):
         cause = "is a Git LFS pointer, not the data; fetch that with `git lfs pull`"
         yield Problem("missing", f"{location!r} {cause}", name)
         return
-    if size > needed and has_text_mode_damage(path, size - needed):
+    if size > needed and _has_text_mode_damage(path, size - needed):
         cause = "was written or copied in text mode: each LF byte became CR LF"
         yield Problem("text-mode", f"{location!r} {cause}; get it again in binary mode", name)
         return
@@ -149,7 +150,7 @@ def _file_problems(
 
 
 def misplaced(model: onnx.ModelProto, belongs: Callable[[Held], bool | None]) -> Iterator[Problem]:
-    """Tensors on the wrong side of a threshold. `belongs` gives None where either will do."""
+    """Find tensors on the wrong side of a threshold. `belongs` gives None if either will do."""
     for held in held_tensors(model):
         wanted = belongs(held)
         if wanted is not None and wanted != is_external(held.tensor):
@@ -159,7 +160,7 @@ def misplaced(model: onnx.ModelProto, belongs: Callable[[Held], bool | None]) ->
 
 
 def checksums(model: onnx.ModelProto, folder: Path) -> Checksums:
-    """By name, type and shape. Several tensors share a key when subgraphs repeat a name."""
+    """Return the tensors' checksums by name, type and shape, which subgraphs may repeat."""
     found: Checksums = defaultdict(set)
     for held in held_tensors(model):
         name = f"{held.name} ({held.place})" if held.place.startswith("sparse") else held.name
@@ -176,3 +177,54 @@ def changed(before: Checksums, after: Checksums, may_drop: bool = False) -> Iter
             yield Problem("lost", f"{name!r} is gone, or has another type or shape", name)
         elif not after.get(key, sums) <= sums:
             yield Problem("changed", f"{name!r} no longer leads to the same bytes", name)
+
+
+def _is_lfs_pointer(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(len(LFS_POINTER)) == LFS_POINTER
+
+
+def _has_text_mode_damage(path: Path, surplus: int) -> bool:
+    """Tell whether a file has `surplus` bytes too many because each LF became CR LF."""
+    line_ends, last = 0, b""
+    for chunk in read_file(path):
+        pairs = (last + chunk).count(b"\r\n")
+        if pairs != chunk.count(b"\n"):
+            return False
+        line_ends, last = line_ends + pairs, chunk[-1:]
+    return line_ends >= min(surplus, _TELLING_LINE_ENDS)
+
+
+def _why_missing(folder: Path, location: str, listing: Listing) -> str:
+    """Return a clause to follow "does not exist", with the likely cause and its remedy."""
+    if "\\" in location:
+        return f"; its backslashes work only on Windows, so it should be {_slashed(location)!r}"
+    if os.path.islink(folder / location):  # noqa: PTH114 (Path's test raises for odd names)
+        return "; it is a link to a file that is gone, so download the model again"
+    if (twin := _spelled_otherwise(folder, location, listing)) and twin != location:
+        return f"; {twin!r} does, and differs only in case or in how accents are coded: rename it"
+    return "; copy the data file along with the model"
+
+
+def _slashed(location: str) -> str:
+    return location.replace("\\", "/")
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _by_folded_name(folder: Path) -> dict[str, Path]:
+    with suppress(OSError):
+        return {_folded(path.name): path for path in folder.iterdir()}
+    return {}
+
+
+def _spelled_otherwise(folder: Path, location: str, listing: Listing) -> str | None:
+    path = folder
+    try:
+        for part in Path(location).parts:
+            path = listing(path)[_folded(part)]
+        return path.relative_to(folder).as_posix() if path.is_file() else None
+    except (OSError, KeyError):
+        return None

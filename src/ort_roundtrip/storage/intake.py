@@ -1,5 +1,7 @@
 """Take in a user's model, which unlike our own can be wrong in any way."""
 
+import os
+import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cache
@@ -10,12 +12,13 @@ import onnx
 from onnx import TensorProto
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.storage.audit import Problem, audit
+from ort_roundtrip.storage.audit import Problem, audit, leaves_folder
 from ort_roundtrip.storage.reader import MOST_NESTING, TOO_DEEP, read_model
-from ort_roundtrip.storage.refusals import refusals
+from ort_roundtrip.storage.shape_inputs import read_on_loading
 from ort_roundtrip.storage.tensors import (
     byte_size,
     chunks,
+    data_files,
     element_size,
     is_external,
     keys_of,
@@ -26,10 +29,14 @@ from ort_roundtrip.storage.tensors import (
 from ort_roundtrip.storage.walk import Body, Held, bodies, held_tensors
 
 _KEYS_OF_SPAN = {"offset", "length"}
+_NUMBER = "[0-9]+"
+# The keys that ORT knows, and the values that it takes for each.
+_VALUES = {"location": r".*(?<!/)(?<!/\.)", "offset": _NUMBER, "length": _NUMBER, "checksum": ".+"}
+_REWRITE = "`ort-roundtrip rewrite` mends that"
 
 
 def read_sound_model(path: Path) -> tuple[onnx.ModelProto, list[Problem]]:
-    """The model, and the first of each kind of flaw in it. A damaged one is refused."""
+    """Return the model and the first of each kind of flaw in it, or refuse a damaged one."""
     model, problems = examine(path)
     if wrong := [problem.message for problem in problems if problem.is_damage]:
         rest = f" `ort-roundtrip audit` lists all {len(wrong)} problems." if wrong[1:] else ""
@@ -41,7 +48,7 @@ def read_sound_model(path: Path) -> tuple[onnx.ModelProto, list[Problem]]:
 
 
 def examine(path: Path) -> tuple[onnx.ModelProto, list[Problem]]:
-    """The data files lie beside `path`, even if that is a symbolic link."""
+    """Return the model and its problems. Its data files lie beside `path`, even beside a link."""
     model = read_model(path)
     if not model.opset_import and model.ir_version >= 3:
         raise InputError(f"{path} names no opset, so it may be cut short. Get it again.")
@@ -63,7 +70,7 @@ def examine(path: Path) -> tuple[onnx.ModelProto, list[Problem]]:
 
 
 def _texts(model: onnx.ModelProto) -> Iterator[object]:
-    """protobuf gives bytes for a string that is not UTF-8."""
+    """Yield the model's names. protobuf gives bytes for one that is not UTF-8."""
     for body in bodies(model):
         values = list(body.value_info)
         if isinstance(body, onnx.GraphProto):
@@ -81,7 +88,7 @@ def _texts(model: onnx.ModelProto) -> Iterator[object]:
 
 
 def _nesting(model: onnx.ModelProto) -> float:
-    """How deep subgraphs and calls go. Without end, if a function calls itself."""
+    """Return how deep subgraphs and calls go, which is infinite if a function calls itself."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     # Holding each body keeps its id its own.
     every: list[Body] = [model.graph, *functions.values()]
@@ -124,7 +131,7 @@ def _tensor_problems(held: Held, folder: Path) -> Iterator[Problem]:
 
 
 def _wrong_checksums(model: onnx.ModelProto, folder: Path) -> Iterator[Problem]:
-    """ONNX defines the key as the SHA-1 of the file. Some writers take the tensor's bytes."""
+    """Find checksums of neither the file, as ONNX has it, nor the tensor, as some writers do."""
     digest = cache(lambda location: sha1(read_file(folder / location)))
     for name, tensor, *_ in held_tensors(model):
         stated = keys_of(tensor).get("checksum", "").lower()
@@ -133,3 +140,45 @@ def _wrong_checksums(model: onnx.ModelProto, folder: Path) -> Iterator[Problem]:
             if stated != digest(location) and stated != sha1(chunks(tensor, folder)):
                 cause = f"the SHA-1 of neither {location!r} nor its own bytes"
                 yield Problem("checksum", f"{name!r} has a checksum that is {cause}", name)
+
+
+def refusals(model: onnx.ModelProto, path: Path) -> Iterator[Problem]:
+    """Find the layouts that ORT refuses to load, though no tensor's bytes are in doubt."""
+    if path.suffix.lower() == ".ort":
+        cause = "is an ONNX file, but ORT takes it for the .ort format by its name"
+        yield Problem("ending", f"{path.name!r} {cause}; end the name in .onnx")
+    if not (external := [held for held in held_tensors(model) if is_external(held.tensor)]):
+        return
+    shapes = read_on_loading(model)
+    for name, tensor, place, _ in external:
+        yield from (Problem("key", f"{name!r} {flaw}", name) for flaw in _key_flaws(tensor))
+        if name in shapes and place in ("initializer", "attribute"):
+            cause = "is external, but ORT needs it inline to infer shapes"
+            yield Problem("shape-input", f"{name!r} {cause}; {_REWRITE}", name)
+    yield from _links_out(model, path)
+
+
+def _key_flaws(tensor: TensorProto) -> Iterator[str]:
+    for entry in tensor.external_data:
+        if entry.key.startswith("prepacked"):
+            continue
+        if entry.key not in _VALUES:
+            remedy = _REWRITE if entry.key == "basepath" else "remove the key"
+            yield f"has the unknown external-data key {entry.key!r}, which ORT refuses; {remedy}"
+        elif not re.fullmatch(_VALUES[entry.key], entry.value, re.DOTALL):
+            yield f"has the {entry.key} {entry.value!r}, which ORT refuses; {_REWRITE}"
+    if sum(entry.key == "location" for entry in tensor.external_data) > 1:
+        yield f"has more than one location, which ORT 1.32 refuses; {_REWRITE}"
+
+
+def _links_out(model: onnx.ModelProto, path: Path) -> Iterator[Problem]:
+    """Find data links that leave the model's folder and, if the model is a link, its real one."""
+    allowed = (path.parent.resolve(), path.resolve().parent)
+    for location in data_files(model):
+        file = path.parent / location
+        if not leaves_folder(location) and os.path.isfile(file):  # noqa: PTH113
+            real = file.resolve()
+            if not any(map(real.is_relative_to, allowed)):
+                cause = f"is reached by a link that leaves the model's folder, for {str(real)!r}"
+                remedy = "ORT refuses that from 1.24, so copy the file in"
+                yield Problem("link", f"{location!r} {cause}; {remedy}")

@@ -4,28 +4,30 @@ No file that a model points at is ever overwritten. New data goes under a free n
 rename of the model then switches from the old data to the new.
 """
 
+import contextlib
 import os
 import re
+import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+import filelock
 import onnx
 
 from ort_roundtrip.errors import InputError, ModelChanged
-from ort_roundtrip.storage.data_file import DataFile
 from ort_roundtrip.storage.reader import is_text_model, read_model
-from ort_roundtrip.storage.references import used_by_others
-from ort_roundtrip.storage.stamp import Stamp
+from ort_roundtrip.storage.references import Stamp, used_by_others
 from ort_roundtrip.storage.tensors import data_files, read_file
 from ort_roundtrip.storage.walk import held_tensors
-from ort_roundtrip.storage.whole_file import only_writer, write_whole
-from ort_roundtrip.storage.writer import belongs_outside, set_apart
+from ort_roundtrip.storage.writer import DataFile, belongs_outside, set_apart
 from ort_roundtrip.values.steps import Externalize
 
 # Passes on the parts of some work, given what it is and its size in bytes.
 Watch = Callable[[Iterable[bytes], str, int], Iterable[bytes]]
+_WRITE_BACK_BYTES = 32 << 20
 
 
 class Published(NamedTuple):
@@ -42,7 +44,7 @@ def publish(
     watch: Watch,
     checksum: bool = False,
 ) -> Published:
-    """Write `model`, which was read under `stamp`. It is changed to match what was written."""
+    """Write `model`, which was read under `stamp`, and change it to match what was written."""
     source = stamp.model
     sources = {(source.parent / name).resolve() for name in data_files(model)}
     with only_writer(target):
@@ -137,7 +139,7 @@ def _switch(
 def _take_first_name(
     model: onnx.ModelProto, data: Path, target: Path, watch: Watch, spared: set[Path]
 ) -> Path:
-    """Scripts expect OUT.data. This copies, because onnx refuses to load a hard link."""
+    """Copy the data to OUT.data, which scripts expect. onnx would refuse a hard link."""
     first = next(_data_paths(target))
     try:
         parts = watch(read_file(data), f"writing {first.name}", data.stat().st_size)
@@ -173,7 +175,7 @@ def _is_named_for(path: Path, target: Path) -> bool:
 
 
 def _holds(path: Path, data: DataFile, watch: Watch) -> bool:
-    """Then a second run, or one after a kill, need not write the data again."""
+    """Tell whether the file has the data already, as it may on a second run or after a kill."""
     status = path.lstat()
     if (
         path.is_symlink()
@@ -194,8 +196,65 @@ def _used_by(target: Path) -> list[str]:
 
 
 def _orphans(paths: list[Path], target: Path, spared: set[Path]) -> list[Path]:
-    """Those that nothing else points at: neither the source, nor a file beside the target."""
+    """Return the paths that neither the source nor a file beside the target points at."""
     there = [path for path in filter(os.path.isfile, paths) if path.resolve() not in spared]
     used = used_by_others(there, target)
     # Two locations may spell one file.
     return [path for path in dict.fromkeys(there) if path not in used]
+
+
+@contextlib.contextmanager
+def only_writer(model: Path) -> Iterator[None]:
+    """Make the model's folder, lock the model, and turn a failure to write into a message."""
+    lock = model.with_name(f".{model.name}.lock")
+    try:
+        model.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(lock, timeout=0):
+            try:
+                yield
+            finally:
+                # Windows refuses, but there the lock removes its own file.
+                with contextlib.suppress(OSError):
+                    lock.unlink()
+    except filelock.Timeout:
+        raise InputError(f"Another rewrite is writing {model}. Wait for it to end.") from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {model}: {error.strerror}. Nothing was lost. Make room or get "
+            "permission there, or choose another place."
+        ) from None
+
+
+def write_whole(path: Path, parts: Iterable[bytes], model: Path) -> None:
+    """Replace `path` whole or not at all, while holding the lock of `model`.
+
+    The next run removes what a kill leaves.
+    """
+    partial = path.with_name(f".{model.name}.partial")
+    partial.unlink(missing_ok=True)
+    try:
+        with partial.open("xb") as stream:
+            if model.is_file():
+                # A private model must stay private. Some file systems have no modes.
+                with contextlib.suppress(OSError):
+                    shutil.copymode(model, partial)
+            started = 0
+            for part in parts:
+                stream.write(part)
+                if sys.platform == "linux" and stream.tell() - started > _WRITE_BACK_BYTES:
+                    # Have the disk work while we copy, not only afterwards.
+                    os.posix_fadvise(stream.fileno(), started, 0, os.POSIX_FADV_DONTNEED)
+                    started = stream.tell()
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+    # So that the renames reach the disk in their order. Windows cannot open a folder.
+    with contextlib.suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -13,12 +13,12 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.storage.damage import LFS_POINTER
 from ort_roundtrip.values.files import read_text
 
 # protobuf reads messages 100 deep, and a subgraph takes three.
 MOST_NESTING = 30
 TOO_DEEP = f"nests graphs or functions more than {MOST_NESTING} deep, which is the limit."
+LFS_POINTER = b"version https://git-lfs"
 _LONGEST_REASON = 300
 _PARSE_ERRORS = (
     DecodeError,
@@ -90,7 +90,7 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def models_in_text(raw: bytes) -> Iterator[onnx.ModelProto]:
-    """What each text format makes of a file whose name does not tell."""
+    """Parse a file in each text format that takes it, for when its name does not tell."""
     text = raw.decode("utf-16" if b"\0" in raw[:4] else "utf-8-sig", errors="replace")
     for form in ("json", "textproto", "onnxtxt"):
         with suppress(*_PARSE_ERRORS):

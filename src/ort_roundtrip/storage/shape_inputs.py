@@ -1,4 +1,4 @@
-"""Tensors whose values shape inference reads. ORT cannot load a model if one is external."""
+"""Find the tensors whose values shape inference reads, which ORT cannot load if external."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -50,7 +50,7 @@ _CONTRIB = "com.microsoft"
 
 
 def shape_inputs(model: onnx.ModelProto) -> set[str]:
-    """The names of all that may be read, in any graph. A name in two graphs counts for both."""
+    """Return the names of the tensors that may be read. A name in two graphs counts for both."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     names: set[str] = set()
     foreign: set[str] = set()
@@ -73,7 +73,7 @@ def shape_inputs(model: onnx.ModelProto) -> set[str]:
 
 
 def read_on_loading(model: onnx.ModelProto) -> set[str]:
-    """The names of those that are sure to be read, as all of their node's are constant."""
+    """Return the shape inputs that ORT is sure to read: those of nodes with only constant ones."""
     functions = {(function.domain, function.name) for function in model.functions}
     replaceable = {value.name for value in model.graph.input if model.ir_version >= 4}
     constants = {held.name for held in held_tensors(model)} - replaceable

@@ -1,4 +1,4 @@
-"""The bytes of one tensor, wherever they are."""
+"""Measure and read the bytes of one tensor, wherever they are."""
 
 import hashlib
 import math
@@ -30,7 +30,7 @@ def is_external(tensor: TensorProto) -> bool:
 
 
 def byte_size(tensor: TensorProto) -> int:
-    """The size that the shape and type call for."""
+    """Return the bytes that the tensor's shape and type call for."""
     if tensor.data_type == TensorProto.STRING:
         return sum(map(len, tensor.string_data))
     return (math.prod(tensor.dims) * _element_bits(tensor) + 7) // 8
@@ -42,7 +42,7 @@ def element_size(tensor: TensorProto) -> int:
 
 @cache
 def _bits_of(code: int) -> int:
-    """Eight elements take as many bytes as one takes bits, however onnx packs them."""
+    """Return the bits of one element, which are the bytes of eight, however onnx packs them."""
     if code == TensorProto.STRING:
         return 8
     eight = np.zeros(8, helper.tensor_dtype_to_np_dtype(code))
@@ -73,7 +73,7 @@ def span_of(tensor: TensorProto) -> Span:
 
 
 def prepacked_spans(tensor: TensorProto) -> list[Span]:
-    """Where ORT put the tensor's pre-packed forms: `kernel|offset;length;checksum|...`."""
+    """Return where ORT put the tensor's pre-packed forms: `kernel|offset;length;checksum|...`."""
     packs = [entry.value for entry in tensor.external_data if entry.key.startswith("prepacked")]
     blobs = [blob.split(";") for pack in packs for blob in pack.split("|")[1:]]
     try:
@@ -83,7 +83,7 @@ def prepacked_spans(tensor: TensorProto) -> list[Span]:
 
 
 def move_prepacks(pack: str, new_offset: Callable[[int, int], int]) -> str:
-    """The value of a pre-pack key, given each blob's new offset by its old one and its length."""
+    """Return a pre-pack key's value with each blob at `new_offset(old_offset, length)`."""
     kernel, *blobs = pack.split("|")
     fields = [blob.split(";") for blob in blobs]
     moved = ([str(new_offset(int(f[0]), int(f[1]))), *f[1:]] for f in fields)
@@ -96,7 +96,7 @@ def data_files(model: onnx.ModelProto) -> list[str]:
 
 
 def chunks(tensor: TensorProto, folder: Path) -> Iterator[bytes]:
-    """The tensor's raw bytes, in pieces if it is external."""
+    """Yield the tensor's raw bytes, in pieces if it is external."""
     if tensor.data_type == TensorProto.STRING:
         yield b"\0".join(tensor.string_data)
     elif is_external(tensor):
@@ -124,7 +124,7 @@ def read_span(folder: Path, span: Span) -> Iterator[bytes]:
 
 
 def checksum(parts: Iterable[bytes]) -> int:
-    """To tell whether bytes have changed. It is never stored."""
+    """Return a fast hash that tells whether bytes have changed. It is never stored."""
     digest = xxhash.xxh3_64()
     for part in parts:
         digest.update(part)
@@ -136,7 +136,7 @@ def read_file(path: Path) -> Iterator[bytes]:
 
 
 def sha1(parts: Iterable[bytes]) -> str:
-    """The digest that the `checksum` key holds."""
+    """Return the digest that the `checksum` key holds."""
     digest = hashlib.sha1(usedforsecurity=False)
     for part in parts:
         digest.update(part)

@@ -25,7 +25,7 @@ class Held(NamedTuple):
 
 
 class _Found(NamedTuple):
-    """A tensor or a body, the field that holds it, and the part of the outer body that it is in."""
+    """A search finds a tensor or a body, with its field and its part of the outer body."""
 
     message: Any
     field: str
@@ -33,7 +33,7 @@ class _Found(NamedTuple):
 
 
 def bodies(model: onnx.ModelProto) -> Iterator[Body]:
-    """What inference runs: the main graph, the local functions, and all their subgraphs."""
+    """Yield the main graph, the local functions and all their subgraphs, but no training graph."""
     return (body for body, owner, _ in _walk(model, "GraphProto") if owner != "training")
 
 
@@ -45,7 +45,7 @@ def held_tensors(model: onnx.ModelProto) -> Iterator[Held]:
 
 
 def _walk(model: onnx.ModelProto, goal: str) -> Iterator[tuple[Body, Owner, list[_Found]]]:
-    """Each body and, if tensors are the goal, those that are in none of its subgraphs."""
+    """Yield each body and, if tensors are the goal, its tensors outside its subgraphs."""
     owners: dict[str, Owner] = {"graph": "main", "functions": "function"}
     for top in _search(model, goal, None, []):
         pending = [(top.message, owners.get(top.field, "training"))]
@@ -77,7 +77,7 @@ def _search(message: Any, goal: str, part: Any, found: list[_Found]) -> list[_Fo
 
 @cache
 def _fields_toward(goal: str, kind: Descriptor) -> list[tuple[str, bool, bool]]:
-    """Each with whether it holds a single message, and whether a search ends there."""
+    """Return each field that can lead to `goal`, whether it is single, and whether it is an end."""
 
     def leads_on(inner: Descriptor | None, seen: frozenset[Descriptor]) -> bool:
         if inner is None or inner in seen:

@@ -2,36 +2,47 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.storage.data_file import DataFile
+from ort_roundtrip.storage.audit import PAGE
 from ort_roundtrip.storage.shape_inputs import shape_inputs
 from ort_roundtrip.storage.tensors import (
+    Span,
     byte_size,
     chunks,
     clear_data,
     data_files,
     is_external,
+    keys_of,
     make_inline,
+    move_prepacks,
+    prepacked_spans,
+    read_file,
+    read_span,
+    sha1,
+    span_of,
 )
 from ort_roundtrip.storage.walk import Held, bodies, held_tensors
 from ort_roundtrip.values.steps import Externalize
 
 _LARGEST_MERGED = 64
+# `basepath` is the folder that a model was once loaded from.
+_KEYS_OF_PLACE = ("location", "offset", "length", "basepath")
 
 
 def shipping_layout(threshold: int) -> Externalize:
-    """What `rewrite` writes, and so what `check` tests."""
+    """Return the layout that `rewrite` writes, and that `check` therefore tests."""
     return Externalize(threshold=threshold, attributes=True, portable=True)
 
 
 def belongs_outside(model: onnx.ModelProto, layout: Externalize) -> Callable[[Held], bool]:
-    """The test of whether `layout` sends one of this model's tensors to a data file."""
+    """Return a test of whether `layout` sends one of this model's tensors to a data file."""
     inline = shape_inputs(model)
     is_allowed = _loads_in_every_release(model, inline) if layout.portable else lambda held: True
     places = {
@@ -179,3 +190,71 @@ def copy_data_files(model: onnx.ModelProto, source_folder: Path, target_folder: 
     for location in data_files(model):
         (target_folder / location).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source_folder / location, target_folder / location)
+
+
+class DataFile:
+    """A DataFile plans where each tensor goes in one file, and gives that file's bytes."""
+
+    def __init__(self, tensors: Sequence[TensorProto], folder: Path, layout: Externalize) -> None:
+        """`folder` holds the data files that the tensors point at now."""
+        self._folder, self._terse = folder, layout.terse
+        self.size = 0
+        self._pieces: list[tuple[int, TensorProto | Span]] = []
+        # Tensors that share their bytes, as tied weights do, go on sharing them.
+        self._moved: dict[Span, int] = {}
+        self._placed: list[tuple[TensorProto, int]] = []
+        for tensor in tensors:
+            piece = span_of(tensor) if is_external(tensor) else tensor
+            self._placed.append((tensor, self._place(piece, layout.alignment)))
+            for blob in prepacked_spans(tensor):
+                # Kernels read a pre-packed form with instructions that need it aligned.
+                self._place(blob, max(layout.alignment, PAGE))
+
+    def _place(self, piece: TensorProto | Span, alignment: int) -> int:
+        offset = self.size + -self.size % alignment
+        if isinstance(piece, Span):
+            if piece in self._moved:
+                return self._moved[piece]
+            self._moved[piece] = offset
+        self._pieces.append((offset, piece))
+        self.size = offset + (piece.length if isinstance(piece, Span) else byte_size(piece))
+        return offset
+
+    def contents(self) -> Iterator[bytes]:
+        end = 0
+        for offset, piece in self._pieces:
+            yield bytes(offset - end)
+            end, folder = offset, self._folder
+            for part in (
+                read_span(folder, piece) if isinstance(piece, Span) else chunks(piece, folder)
+            ):
+                end += len(part)
+                yield part
+
+    def point_tensors_at(self, folder: Path, location: str, checksum: bool = False) -> None:
+        """Point the tensors at the file that has the contents, and keep their other keys true."""
+        digest = cache(lambda path: sha1(read_file(path)))
+        for tensor, offset in self._placed:
+            old = keys_of(tensor) if is_external(tensor) else {}
+            keys = {"location": location}
+            if offset or not self._terse:
+                keys["offset"] = str(offset)
+            # Without a length, onnx reads to the end of the file, and so into the pre-packs.
+            if not self._terse or prepacked_spans(tensor):
+                keys["length"] = str(byte_size(tensor))
+            for key, value in old.items():
+                if key.startswith("prepacked"):
+                    keys[key] = self._moved_prepacks(value, old["location"])
+                elif key == "checksum" and value.lower() == digest(self._folder / old["location"]):
+                    keys[key] = digest(folder / location)
+                elif key not in _KEYS_OF_PLACE and (key, value) != ("checksum", ""):
+                    keys[key] = value
+            if checksum:
+                keys["checksum"] = digest(folder / location)
+            clear_data(tensor)
+            tensor.data_location = TensorProto.EXTERNAL
+            for key, value in keys.items():
+                tensor.external_data.add(key=key, value=value)
+
+    def _moved_prepacks(self, pack: str, source: str) -> str:
+        return move_prepacks(pack, lambda offset, length: self._moved[Span(source, offset, length)])

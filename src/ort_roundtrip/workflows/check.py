@@ -7,7 +7,7 @@ from ort_roundtrip.engine.record import BASELINE, Record
 from ort_roundtrip.inputs.files import input_sets, named
 from ort_roundtrip.report.stages import keep_stages
 from ort_roundtrip.runtime.config_keys import check_config_keys
-from ort_roundtrip.storage.stamp import Stamp
+from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.values.steps import Externalize, Reload
 from ort_roundtrip.workflows.conclusion import conclude
 from ort_roundtrip.workflows.model_case import (

@@ -16,7 +16,7 @@ from ort_roundtrip.inputs.files import input_sets, named
 from ort_roundtrip.shapes.dimensions import dims_of, fed_inputs, is_free, is_static, listed, name_of
 from ort_roundtrip.shapes.types import dtype_name
 from ort_roundtrip.storage.intake import read_sound_model
-from ort_roundtrip.storage.stamp import Stamp
+from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.steps import Reload, Substitute

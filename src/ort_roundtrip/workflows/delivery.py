@@ -7,9 +7,8 @@ from pathlib import Path
 
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.storage.option_paths import is_same_file
 from ort_roundtrip.storage.publish import publish_copy
-from ort_roundtrip.storage.references import used_by_others
+from ort_roundtrip.storage.references import is_same_file, used_by_others
 from ort_roundtrip.values.steps import OrtSave
 
 

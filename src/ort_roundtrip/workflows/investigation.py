@@ -10,7 +10,7 @@ from ort_roundtrip.engine.record import Failure, Record
 from ort_roundtrip.graphs.features import features_of
 from ort_roundtrip.report.report import Row
 from ort_roundtrip.stopping import is_stopping
-from ort_roundtrip.storage.stamp import files_state
+from ort_roundtrip.storage.references import files_state
 from ort_roundtrip.triage.causes import cause, signature, traits
 from ort_roundtrip.triage.diagnose import diagnosed
 from ort_roundtrip.triage.experiments import changed_by

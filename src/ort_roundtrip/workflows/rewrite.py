@@ -32,11 +32,10 @@ from ort_roundtrip.shapes.dimensions import (
 )
 from ort_roundtrip.shapes.infer import unresolved
 from ort_roundtrip.shapes.propagate import fix_and_propagate
-from ort_roundtrip.storage.intake import read_sound_model
+from ort_roundtrip.storage.intake import read_sound_model, refusals
 from ort_roundtrip.storage.publish import publish, require_fit
 from ort_roundtrip.storage.reader import read_model
-from ort_roundtrip.storage.refusals import refusals
-from ort_roundtrip.storage.stamp import Stamp
+from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.storage.tensors import byte_size, is_external
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.storage.writer import shipping_layout, write_external, write_without_weights

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ort_roundtrip.engine.recorder import Recorder
 from ort_roundtrip.storage.intake import read_sound_model
-from ort_roundtrip.storage.stamp import Stamp
+from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.values.steps import Substitute
 
