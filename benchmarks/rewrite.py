@@ -104,9 +104,11 @@ def measure(command: list[str], out: Path) -> Run:
 def tools(model: Path, out: Path) -> dict[str, list[str]]:
     paths = [str(model), str(out / "model.onnx")]
     fixer = [sys.executable, "-m", "onnxruntime.tools.make_dynamic_shape_fixed"]
+    ours = [*COMMAND, "rewrite", *paths, "--dim", "batch=1"]
     return {
         "cp": ["cp", "--reflink=never", *map(str, model.parent.iterdir()), str(out)],
-        "rewrite": [*COMMAND, "rewrite", *paths, "--dim", "batch=1"],
+        "rewrite": ours,
+        "rewrite --no-verify": [*ours, "--no-verify"],
         "onnx-ir": [sys.executable, "-c", _ONNX_IR, *paths],
         "make_dynamic_shape_fixed": [*fixer, "--dim_param=batch", "--dim_value=1", *paths],
     }

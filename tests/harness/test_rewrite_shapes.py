@@ -298,6 +298,7 @@ UNRUNNABLE = {
     "no inputs can be derived": ("(float[n, 4] x, float[] z)", "y = Add(x, z)"),
     "does not run on derived inputs": ("(float[n, 4] x, int64[1] to)", "y = Reshape(x, to)"),
     "over 1 GiB": ("(float[n, 4] x)", "y = Relu(x)"),
+    "over 2 nodes": ("(float[n, 4] x)", "y = Relu(x)"),
 }
 
 
@@ -308,6 +309,8 @@ def test_without_a_run_the_graph_must_still_load(command, monkeypatch, cause):
     save(f"{inputs} => (float[] y, float[n, 300] g)", nodes, w=normal(4, 300))
     if "GiB" in cause:
         monkeypatch.setattr(workflow, "_MOST_BYTES_TO_RUN", 1000)
+    if "nodes" in cause:
+        monkeypatch.setattr(workflow, "_MOST_NODES_TO_RUN", 2)
     output = command("rewrite", "m.onnx", "new.onnx", "--dim=n=6")
     assert "no outputs were compared" in output
     assert cause in output

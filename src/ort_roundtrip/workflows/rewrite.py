@@ -37,7 +37,7 @@ from ort_roundtrip.storage.publish import publish, require_fit
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.storage.tensors import byte_size, is_external
-from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.storage.walk import bodies, held_tensors
 from ort_roundtrip.storage.writer import shipping_layout, write_external, write_without_weights
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import ModelFile
@@ -49,6 +49,8 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 _MANY_NODES = 5000
 # Running a larger model would take many times the memory and the time of rewriting it.
 _MOST_BYTES_TO_RUN = 1 << 30
+# The optimizer's time can grow with the square of the nodes.
+_MOST_NODES_TO_RUN = 20_000
 _PATIENCE_SECONDS = 600
 # For the dimensions that stay free: a batch, a sequence and a cache, or else all ones.
 _SIZES_TO_TRY = ((2, 16, 7), (1,))
@@ -136,6 +138,8 @@ def _run_both(
     source = Path(job.source.path)
     if sum(byte_size(held.tensor) for held in held_tensors(model)) > _MOST_BYTES_TO_RUN:
         raise _CannotRun("the weights are over 1 GiB")
+    if sum(len(body.node) for body in bodies(model)) > _MOST_NODES_TO_RUN:
+        raise _CannotRun(f"the model has over {_MOST_NODES_TO_RUN:,} nodes")
 
     def staged(copy: onnx.ModelProto, name: str) -> str:
         # Random operators give their mean, so that the values after them can be compared.
