@@ -153,23 +153,24 @@ def _settle_claims(
     still_free = {name_of(dim) for value in model.graph.input for dim in dims_of(value)} - {""}
     for scope, proven in zip(_scopes(model), _scopes(proof), strict=True):
         facts = _shapes_in(proven.body)
+        where = "" if scope.body is model.graph else f" in {scope.body.name}"
         for value in scope.claims:
             if (dims := _declared_dims(value)) is None:
                 continue
-            known = facts.get(value.name, [Dimension()] * len(dims))
+            label, known = value.name + where, facts.get(value.name, [Dimension()] * len(dims))
             if len(known) != len(dims):
-                stale.append(value.name)
+                stale.append(label)
                 _tensor_type(value).shape.CopyFrom(TensorShapeProto(dim=[{}] * len(known)))
             for dim, fact in zip(_tensor_type(value).shape.dim, known, strict=True):
                 claimed = size_of(dim.dim_param, sizes) if is_free(dim) else dim.dim_value
                 if not is_free(fact):
-                    stale += [value.name] if claimed not in (None, fact.dim_value) else []
+                    stale += [label] if claimed not in (None, fact.dim_value) else []
                     dim.dim_value = fact.dim_value
                 elif claimed is not None and fact.dim_param in still_free:
-                    stale.append(value.name)
+                    stale.append(label)
                     dim.dim_param = fact.dim_param
                 elif claimed is not None and value.name not in scope.tolerated:
-                    unproven += [] if is_free(dim) else [value.name]
+                    unproven += [] if is_free(dim) else [label]
                     dim.ClearField("value")
     return stale, unproven
 
