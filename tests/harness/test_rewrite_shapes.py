@@ -215,7 +215,7 @@ def test_stale_sizes_are_dropped_with_a_warning(fix, flags):
 def test_a_size_that_nothing_proves_is_dropped_before_ort_can_fold_it(fix):
     nodes = "found = NonZero(x) t = Cast<to = 1>(found) s = Shape(t) y = Cast<to = 1>(s)"
     save("(float[n] x) => (float[2] y)", nodes, "float[rank, 9] t")
-    assert "do not follow from the inputs: t" in fix("--dim=n=3", x=normal(3))
+    assert "do not follow from the inputs were dropped: t" in fix("--dim=n=3", x=normal(3))
 
 
 @pytest.mark.parametrize("node", ["Compress<axis = 0>(t, which)", "Expand(t, to)"])

@@ -42,6 +42,8 @@ _CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 
 class Propagation(NamedTuple):
     warnings: list[str]
+    # The values that lost a size which may well have been right.
+    unproven: list[str]
     # Why inference holds the sizes to be impossible, if it does. Only the inputs are fixed then.
     contradiction: str
 
@@ -71,10 +73,9 @@ def fix_and_propagate(
     warnings = {
         "inputs stay dynamic, as their defaults have other shapes": spared,
         "stale shapes were dropped, as the operators give others": stale,
-        "declared sizes were dropped, as they do not follow from the inputs": unproven,
     }
     lines = [f"these {what}: {listed(names)}" for what, names in warnings.items() if names]
-    return Propagation(lines, contradiction)
+    return Propagation(lines, unproven, contradiction)
 
 
 def _skeleton(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:

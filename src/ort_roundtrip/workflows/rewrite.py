@@ -108,7 +108,12 @@ def _fix_shapes(model: onnx.ModelProto, job: Rewrite, say: Say) -> None:
     given, folder = job.source, Path(job.source.path).parent
     if len(model.graph.node) >= _MANY_NODES:
         print(f"inferring the shapes of {len(model.graph.node):,} nodes", file=sys.stderr)
-    warnings, contradiction = fix_and_propagate(model, folder, dict(given.shapes), dict(given.dims))
+    shapes, dims = dict(given.shapes), dict(given.dims)
+    warnings, unproven, contradiction = fix_and_propagate(model, folder, shapes, dims)
+    if unproven:
+        warnings.append(
+            f"sizes that do not follow from the inputs were dropped: {listed(unproven)}"
+        )
     refusal = InputError(
         f"These shapes contradict the model: {contradiction}. "
         "Choose other sizes with --dim or --shape."

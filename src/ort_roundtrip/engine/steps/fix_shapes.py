@@ -49,7 +49,7 @@ def _ours(recorder: Recorder, shapes: Shapes) -> Stage:
         fix_trusting_names(model, shapes)
     else:
         # The model has run at these sizes, so if inference contradicts them, inference is wrong.
-        warnings, _ = fix_and_propagate(model, recorder.read.folder, shapes, {})
+        warnings = fix_and_propagate(model, recorder.read.folder, shapes, {}).warnings
         behaviour = replace(record.behaviour, warnings=(*record.behaviour.warnings, *warnings))
         recorder.record = replace(record, behaviour=behaviour)
     path.parent.mkdir()
