@@ -10,16 +10,14 @@ from ort_roundtrip.runtime.providers import provider_named
 
 pytest_plugins = [
     "ort_roundtrip.plugin",
-    "ort_roundtrip.plugin.shipped.brevity",
+    "ort_roundtrip.plugin.shipped.quiet_header",
     "ort_roundtrip.plugin.shipped.collection",
-    "ort_roundtrip.plugin.shipped.costs",
-    "ort_roundtrip.plugin.shipped.elsewhere",
+    "ort_roundtrip.plugin.shipped.remote_workers",
     "ort_roundtrip.plugin.shipped.evidence",
     "ort_roundtrip.plugin.shipped.large",
-    "ort_roundtrip.plugin.shipped.own_models",
     "ort_roundtrip.plugin.shipped.pinned",
     "ort_roundtrip.plugin.shipped.searches",
-    "ort_roundtrip.plugin.shipped.sizes",
+    "ort_roundtrip.plugin.shipped.model_files",
 ]
 
 settings.load_profile("gate")

@@ -24,7 +24,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ort_roundtrip.graphs.mutant import build_mutant
+from ort_roundtrip.generate.mutant import build_mutant
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.triage.ledger import read_pinned, shipped_entries
 from ort_roundtrip.values.models import Mutant

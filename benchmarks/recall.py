@@ -13,13 +13,12 @@ from pathlib import Path
 
 from searching import search_report
 
+from ort_roundtrip.checks.run import run_case
 from ort_roundtrip.engine.record import Runtimes
-from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.report.bundle import Bundle, read_bundle
 from ort_roundtrip.runtime.runtime import open_runtime
-from ort_roundtrip.triage.causes import signature
+from ort_roundtrip.triage.known import Explainer, finding_of
 from ort_roundtrip.triage.ledger import open_ledger
-from ort_roundtrip.triage.verdict import Judge, finding_of
 
 RELEASES = ["1.19.2", "1.22.1", "1.23.0", "1.24.1", "1.29.0", "1.32.0"]
 # The faults that were known before the search existed. It must find each on every seed.
@@ -47,8 +46,8 @@ def entries_for(bundle: Bundle, runtimes: Runtimes) -> list[str]:
     with ExitStack() as stack:
         record = stack.enter_context(run_case(bundle.case, runtimes, bundle.source))
         for failed in record.at_failures():
-            if signature(finding_of(failed)) == signature(bundle.finding):
-                return [entry.id for entry in Judge(LEDGER, stack).explanations(failed)][:1]
+            if finding_of(failed).signature == bundle.finding.signature:
+                return [entry.id for entry in Explainer(LEDGER, stack).explanations(failed)][:1]
     return []
 
 

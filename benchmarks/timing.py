@@ -21,10 +21,10 @@ from pathlib import Path
 import numpy as np
 
 from ort_roundtrip import Block, Case, Recipe, Reload
-from ort_roundtrip.costs.race import Terms
-from ort_roundtrip.costs.timed import race_record
+from ort_roundtrip.checks.costs import measure
+from ort_roundtrip.checks.run import run_case
 from ort_roundtrip.engine.record import Runtimes
-from ort_roundtrip.engine.run import run_case
+from ort_roundtrip.measure.timer import Terms
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import Settings
 
@@ -81,7 +81,7 @@ def our_alarms(python: Path, baseline: Path, margin: float) -> tuple[list[str], 
         run_case(CASE, Runtimes(new, old)) as record,
     ):
         started = time.monotonic()
-        result = race_record(record, "runtime", Terms(margin))
+        result = measure(record, "runtime", Terms(margin))
         return result.having("slower"), time.monotonic() - started
 
 

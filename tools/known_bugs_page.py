@@ -4,7 +4,7 @@ from collections import Counter
 
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.runtime.releases import RELEASES, range_text
-from ort_roundtrip.triage.ledger import Entry, open_ledger, shipped_entries
+from ort_roundtrip.triage.ledger import Entry, shipped_entries
 
 PAGE = suite_root() / "docs" / "known-bugs.md"
 CPU = "CPUExecutionProvider"
@@ -50,13 +50,12 @@ def costs() -> list[str]:
         "| id and pinned case | what grew | growth | releases | upstream |",
         "|---" * 5 + "|",
     ]
-    for cost in open_ledger(None).costs:
-        entry = cost.table
+    for entry in (each for each in shipped_entries() if each.kind == "cost"):
         cells = [
             f"[{entry.id}](../fixtures/cases/costs/{entry.id}.json)",
             f"{entry.title}. {entry.notes}".strip(),
             ", ".join(f"{metric} x{ratio:g}" for metric, ratio in entry.growth.items()),
-            range_text(cost.releases),
+            range_text(entry.releases),
             f"[{entry.upstream.rpartition('/')[2]}]({entry.upstream})" if entry.upstream else "",
         ]
         rows.append(f"| {' | '.join(cells)} |")
@@ -65,7 +64,7 @@ def costs() -> list[str]:
 
 def page() -> str:
     entries, newest = shipped_entries(), RELEASES[-1]
-    bugs = [entry for entry in entries if not entry.is_limit]
+    bugs = [entry for entry in entries if entry.kind == "bug"]
     on_cpu = [bug for bug in bugs if bug.provider == CPU and not bug.system]
     still_open = [bug for bug in on_cpu if bug.covers(newest, CPU)]
     per_minor = Counter(

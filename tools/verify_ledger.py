@@ -16,15 +16,15 @@ from pathlib import Path
 import numpy as np
 from packaging.specifiers import SpecifierSet
 
+from ort_roundtrip.checks.run import run_case
 from ort_roundtrip.engine.record import Record, Runtimes
-from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import write_bundle
 from ort_roundtrip.report.script import script_shows
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.runtime import open_runtime
+from ort_roundtrip.triage.known import Explainer, finding_of
 from ort_roundtrip.triage.ledger import Entry, Ledger, read_pinned, shipped_entries
-from ort_roundtrip.triage.verdict import Judge, finding_of
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile
 
@@ -38,7 +38,7 @@ def explained(
     for _ in range(UNSTEADY_TRIES if entry.is_unsteady else 1):
         record = stack.enter_context(run_case(case, runtimes))
         if failures := list(record.at_failures()):
-            judge = Judge(ledger, stack)
+            judge = Explainer(ledger, stack)
             return [(each, [e.id for e in judge.explanations(each)]) for each in failures]
     return []
 

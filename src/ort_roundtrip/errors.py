@@ -32,7 +32,7 @@ def is_out_of_room(error: OSError) -> bool:
 
 
 def usage_message(error: BaseException | None) -> str | None:
-    """What to tell the user of an error that is theirs or their disk's. None for one of ours."""
+    """Return the message for an error of the user's or their disk's, or None for a bug of ours."""
     if isinstance(error, OSError) and error.errno in _REMEDIES:
         what = f"use {error.filename2 or error.filename}" if error.filename else "write a file"
         return f"Cannot {what}: {error.strerror}. {_REMEDIES[error.errno]}"

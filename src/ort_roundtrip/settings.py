@@ -54,7 +54,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--ort-baseline": {
         "metavar": "SPEC",
-        "help": "runtime that gives the expected outputs and timings (default: the one under test)",
+        "help": "runtime to compare with: only what is worse than there fails the run",
     },
     "--ort-provider": {
         "metavar": "NAME",
@@ -87,6 +87,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "default": None,
         "help": "a known bug that the baseline lacks fails a released wheel too, not only a "
         "local build",
+    },
+    "--ort-shrink-old": {
+        "action": "store_true",
+        "default": None,
+        "help": "also shrink and bundle the unlisted faults that the baseline has too",
     },
     "--ort-ledger": {"metavar": "FILE|off", "help": "extra known bugs, or none at all"},
     "--ort-timeout": {
@@ -144,6 +149,7 @@ class Settings:
     explore: float | None = None
     focus: tuple[str, ...] = ()
     strict: bool = False
+    shrinks_old: bool = False
     ledger: str | None = None
     timeout: float | None = None
     margin: float = _MARGIN_PERCENT
@@ -163,6 +169,7 @@ class Settings:
             explore=given.get("ort_explore"),
             focus=tuple(word.strip() for word in given.get("ort_focus") or ()),
             strict=bool(given.get("ort_strict")),
+            shrinks_old=bool(given.get("ort_shrink_old")),
             ledger=given.get("ort_ledger"),
             timeout=given.get("ort_timeout"),
             margin=given.get("ort_margin") or _MARGIN_PERCENT,

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 from hypothesis import strategies as st
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.registry import BLOCKS
+from ort_roundtrip.generate.registry import BLOCKS
 from ort_roundtrip.runtime.providers import PROVIDERS, Provider
 from ort_roundtrip.search import draw
 from ort_roundtrip.search.backend import Drawn

@@ -7,14 +7,14 @@ import pytest
 
 from ort_roundtrip import Block, Case, Externalize, Recipe, Reload
 from ort_roundtrip.engine.record import Runtimes
-from ort_roundtrip.graphs import registry
-from ort_roundtrip.graphs.scope import COLUMNS, Result
-from ort_roundtrip.graphs.site import Site
+from ort_roundtrip.generate import registry
+from ort_roundtrip.generate.scope import COLUMNS, Result
+from ort_roundtrip.generate.site import Site
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import OPTIONS
 from ort_roundtrip.triage.experiments import EXPERIMENTS
 from ort_roundtrip.triage.ledger import read_ledger
-from ort_roundtrip.triage.triage import Triage
+from ort_roundtrip.triage.verdict import Triage
 from ort_roundtrip.values.files import read_case
 
 CHECKOUT = Path(__file__).parents[2]

@@ -11,9 +11,7 @@ import onnx
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.out_folder import require_folder
 from ort_roundtrip.report.publish import publish_run
-from ort_roundtrip.report.report import Report
 from ort_roundtrip.report.terminal import page_line
-from ort_roundtrip.report.wording import size_text
 from ort_roundtrip.settings import add_options
 from ort_roundtrip.storage.audit import Problem, leaves_folder
 from ort_roundtrip.storage.intake import examine
@@ -21,11 +19,14 @@ from ort_roundtrip.storage.reader import TextModeDamage
 from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans, span_of
 from ort_roundtrip.storage.walk import held_tensors
+from ort_roundtrip.text import size_text
+from ort_roundtrip.triage.findings import Findings
 from ort_roundtrip.triage.ledger import Ledger
 from ort_roundtrip.values.outcome import Finding
-from ort_roundtrip.workflows.findings import Findings
+from ort_roundtrip.values.report import Report
+from ort_roundtrip.values.rows import Build
 
-_NO_RUNTIME = {"distribution": "none", "version": "0", "provider": "none"}
+_NO_RUNTIME = Build("none", "0", "none")
 # Of files, of large tensors, and of problems of one kind. The report has every problem.
 _MOST_SHOWN = 5
 
@@ -50,7 +51,7 @@ def main(arguments: Namespace) -> int:
     report.cases["failed" if wrong else "passed"] += 1
     for number, problem in enumerate(wrong):
         finding = Finding("audit", "bad-layout", problem.message)
-        Findings(settings, report, Ledger()).count(finding, "model", f"{problem.kind}-{number}")
+        Findings(settings, report, Ledger()).file(finding, "model", (problem.kind, number))
     report.warn(*(problem.message for problem in problems if problem.is_waste))
     require_folder(settings.out)
     publish_run(report, settings.out)

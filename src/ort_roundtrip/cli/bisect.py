@@ -9,7 +9,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import read_bundle
 from ort_roundtrip.settings import add_options
 from ort_roundtrip.storage.references import Stamp
-from ort_roundtrip.triage.bisect import release_number
+from ort_roundtrip.triage.releases import release_number
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.workflows.bisect import Bisection
 

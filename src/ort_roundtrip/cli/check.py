@@ -6,13 +6,13 @@ from pathlib import Path
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_plan_options, with_arguments
 from ort_roundtrip.errors import usage_message
-from ort_roundtrip.report.stages import add_keep_option
 from ort_roundtrip.report.terminal import summary_lines
+from ort_roundtrip.triage.run import Run, open_run
+from ort_roundtrip.user_models.plan import Plan
+from ort_roundtrip.user_models.project import listed_plans, nearest_project
+from ort_roundtrip.user_models.stages import add_keep_option
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.workflows.check import check_model
-from ort_roundtrip.workflows.plan import Plan
-from ort_roundtrip.workflows.project import listed_plans, nearest_project
-from ort_roundtrip.workflows.run import Run, open_run
 
 parse_arguments = ArgumentParser.parse_intermixed_args
 _EXIT_CODES = {"FAILED": 1, "refused": 2, "passed": 0}

@@ -7,10 +7,10 @@ from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_plan_options, with_arguments
 from ort_roundtrip.report.terminal import summary_lines
 from ort_roundtrip.runtime.config_keys import check_config_keys
+from ort_roundtrip.triage.run import open_run
+from ort_roundtrip.user_models.plan import Plan
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.workflows.compare import compare_models
-from ort_roundtrip.workflows.plan import Plan
-from ort_roundtrip.workflows.run import open_run
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -11,8 +11,7 @@ from typing import TypeVar
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.settings import OPTIONS, add_options
 from ort_roundtrip.shapes.dimensions import LARGEST_SIZE
-from ort_roundtrip.values.models import ModelFile
-from ort_roundtrip.workflows.plan import (
+from ort_roundtrip.user_models.plan import (
     MEASURES,
     SKIPPABLE,
     STEP_SECONDS,
@@ -22,6 +21,7 @@ from ort_roundtrip.workflows.plan import (
     step_named,
     threads_of,
 )
+from ort_roundtrip.values.models import ModelFile
 
 T = TypeVar("T")
 

@@ -10,11 +10,11 @@ from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.cli.model_options import add_model_options
 from ort_roundtrip.cli.perf_results import append_results, require_free
 from ort_roundtrip.cli.perf_spelling import respelled
-from ort_roundtrip.costs.figures import Figures, take_figures
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.files import input_sets, named
+from ort_roundtrip.measure.figures import take_figures
 from ort_roundtrip.out_folder import require_replaceable
 from ort_roundtrip.report.figures import (
     FIGURES_FORMAT,
@@ -22,27 +22,27 @@ from ort_roundtrip.report.figures import (
     figures_json,
     figures_text,
 )
-from ort_roundtrip.report.stages import add_keep_option, keep_stages
 from ort_roundtrip.report.terminal import page_line
 from ort_roundtrip.report.wording import finding_text
 from ort_roundtrip.runtime.config_keys import check_config_keys
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.settings import add_options
-from ort_roundtrip.shapes.dimensions import listed
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.references import Stamp, require_harmless
 from ort_roundtrip.storage.tensors import is_external, prepacked_spans
 from ort_roundtrip.storage.walk import held_tensors
-from ort_roundtrip.triage.verdict import Verdict
+from ort_roundtrip.text import listed
+from ort_roundtrip.triage.run import Run, open_run
+from ort_roundtrip.triage.verdict import Verdict, as_failing
+from ort_roundtrip.user_models.delivery import deliver, require_safe
+from ort_roundtrip.user_models.model_case import require_telling
+from ort_roundtrip.user_models.stages import add_keep_option, keep_stages
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.files import write_document
 from ort_roundtrip.values.models import ModelFile
-from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.outcome import TIMING, Finding
 from ort_roundtrip.values.steps import OrtSave
-from ort_roundtrip.workflows.delivery import deliver, require_safe
-from ort_roundtrip.workflows.model_case import require_telling
-from ort_roundtrip.workflows.run import Run, open_run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -118,15 +118,16 @@ def _conclude(run: Run, verdict: Verdict) -> bool:
     outcome, case = verdict.outcome, verdict.record.case
     if outcome.unsupported:
         raise InputError(f"{run.runtimes.runtime} cannot do this: {outcome.unsupported}.")
+    # Some known bugs only waste space, and leave a model that gives the right answers.
+    if outcome.finding and not verdict.record.is_complete:
+        outcome = replace(outcome, finding=as_failing(outcome.finding))
     _warn(run, outcome.warnings)
     run.count(case, outcome, "model")
-    if outcome.finding and outcome.finding.fails:
-        say("", run.investigator.investigate(case, outcome.finding, "model").text)
-        return False
-    if outcome.finding:
+    if group := run.follow_up(case, outcome, "model"):
+        say("", group.filed.story)
+    elif outcome.finding:
         say("", f"known bug {outcome.finding.known}: {finding_text(case, outcome.finding)}")
-    # Some known bugs only waste space, and leave a model that gives the right answers.
-    return verdict.record.is_complete
+    return group is None
 
 
 def _verify_and_time(run: Run, case: Case, arguments: Namespace) -> bool:
@@ -151,23 +152,16 @@ def _verify_and_time(run: Run, case: Case, arguments: Namespace) -> bool:
 def _time(run: Run, record: Record, saved: Stage | None, arguments: Namespace) -> bool:
     loop = perf_flags.loop_of(arguments)
 
-    def figures_of(stage: Stage) -> Figures:
-        (feed,), timeout = record.feeds.values(), record.runtimes.timeout_for(record.source)
-        return take_figures(
-            record.runtimes.runtime, stage, record.case.options, feed, loop, timeout
-        )
-
     # A worker may still hold the model, which may be most of the machine's memory.
     run.runtimes.stop_workers()
     try:
-        figures = {"before": figures_of(record.untouched)}
+        figures = {"before": take_figures(record.subject(record.untouched), loop)}
         say("", *figures_text(figures["before"]))
         if saved:
-            figures["after"] = figures_of(saved)
+            figures["after"] = take_figures(record.subject(saved), loop)
             say("", *comparison_text(**figures))
     except WorkerFault as fault:
-        finding = Finding("timing", fault.symptom, str(fault))
-        run.findings.count(finding, "model", "timing")
+        run.findings.file(Finding(TIMING, fault.symptom, str(fault)), "model", TIMING)
         say(f"{fault.symptom} while timing: {fault}")
         return False
     content = {when: figures_json(each) for when, each in figures.items()}

@@ -10,8 +10,8 @@ from typing import Any
 import onnx
 
 from ort_roundtrip.cli.model_options import described, once_each
-from ort_roundtrip.costs.figures import Loop
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.measure.figures import Loop
 from ort_roundtrip.settings import GATE_SEED, OPTIONS
 from ort_roundtrip.shapes.dimensions import Dimension, dims_of, fed_inputs, is_free, name_of
 from ort_roundtrip.values.case import Case, Options

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ort_roundtrip.costs.figures import Figures
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.measure.figures import Figures
 from ort_roundtrip.report.figures import result_lines
 from ort_roundtrip.storage.references import is_same_file
-from ort_roundtrip.workflows.delivery import require_place
+from ort_roundtrip.user_models.delivery import require_place
 
 _NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 

@@ -11,8 +11,8 @@ from ort_roundtrip.report.bundle import read_bundle
 from ort_roundtrip.runtime.environments import spec_of_release
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.settings import add_options
+from ort_roundtrip.triage.run import open_run
 from ort_roundtrip.workflows.reduce import REDUCE_SECONDS, reduce
-from ort_roundtrip.workflows.run import open_run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,11 +39,11 @@ def main(arguments: Namespace) -> int:
     bundle = read_bundle(arguments.bundle)
     settings = replace(
         settings_of(arguments),
-        provider=arguments.ort_provider or bundle.runtime["provider"],
+        provider=arguments.ort_provider or bundle.runtime.provider,
         seed=bundle.case.seed,
     )
-    seen_on = bundle.runtime["version"]
-    is_release = bundle.runtime["distribution"] == "onnxruntime" and seen_on in map(str, RELEASES)
+    seen_on = bundle.runtime.version
+    is_release = bundle.runtime.distribution == "onnxruntime" and seen_on in map(str, RELEASES)
     if is_release and not settings.runtime:
         settings = replace(settings, runtime=spec_of_release(seen_on))
         if not settings.baseline and (baseline := bundle.baseline or "") in map(str, RELEASES):

@@ -9,9 +9,8 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import read_bundle
 from ort_roundtrip.report.wording import case_text, finding_text
 from ort_roundtrip.settings import OPTIONS, add_options
-from ort_roundtrip.triage.causes import signature
+from ort_roundtrip.triage.run import open_run
 from ort_roundtrip.workflows.replay import replay
-from ort_roundtrip.workflows.run import open_run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,7 +23,7 @@ def main(arguments: Namespace) -> int:
     bundle = read_bundle(arguments.bundle)
     settings = replace(
         settings_of(arguments),
-        provider=arguments.ort_provider or bundle.runtime["provider"],
+        provider=arguments.ort_provider or bundle.runtime.provider,
         seed=bundle.case.seed,
     )
     with open_run(settings) as run:
@@ -37,7 +36,7 @@ def main(arguments: Namespace) -> int:
     if outcome.finding is None:
         say(f"passed on {runtime}")
         return 0
-    is_same = signature(outcome.finding) == signature(bundle.finding)
+    is_same = outcome.finding.signature == bundle.finding.signature
     known = f" (known bug {outcome.finding.known})" if outcome.finding.known else ""
     verdict = "reproduced" if is_same else "failed in another way than the bundle records"
     say(finding_text(bundle.case, outcome.finding), "", f"{verdict} on {runtime}{known}")

@@ -6,12 +6,13 @@ from pathlib import Path
 from ort_roundtrip.cli.common import say, settings_of
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.out_folder import PAGES, require_folder
-from ort_roundtrip.report.matrix import Matrix, Run
+from ort_roundtrip.report.matrix import Matrix, StoredRun
 from ort_roundtrip.report.publish import publish_matrix
-from ort_roundtrip.report.report import read_report
 from ort_roundtrip.report.terminal import page_line
-from ort_roundtrip.report.wording import counted, nearby
+from ort_roundtrip.report.wording import nearby
 from ort_roundtrip.settings import add_options
+from ort_roundtrip.text import counted
+from ort_roundtrip.values.report import read_report
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     paths = dict.fromkeys(path.resolve() for each in arguments.folders for path in _reports(each))
-    matrix = Matrix([Run(path.parent, read_report(path)) for path in paths])
+    matrix = Matrix([StoredRun(path.parent, read_report(path)) for path in paths])
     out = settings_of(arguments).out
     require_folder(out, PAGES)
     publish_matrix(matrix, out)

@@ -8,10 +8,11 @@ import onnx
 
 from ort_roundtrip.engine.routes import Routes
 from ort_roundtrip.engine.source import Source
-from ort_roundtrip.graphs import surgery
+from ort_roundtrip.shapes.graph import cut
 from ort_roundtrip.shapes.types import value_types, without_weights
-from ort_roundtrip.storage.tensors import byte_size, is_external, make_inline
-from ort_roundtrip.storage.walk import Held, bodies, held_tensors
+from ort_roundtrip.storage import surgery
+from ort_roundtrip.storage.tensors import byte_size, is_external
+from ort_roundtrip.storage.walk import Held, bodies
 from ort_roundtrip.storage.writer import set_apart
 
 # Each is given the model, the folder of its data files, and the words after its name.
@@ -59,11 +60,8 @@ def _inline(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
 
 @EDITS.add("dense")
 def _dense(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
-    for held in held_tensors(model):
-        if held.place.startswith("sparse"):
-            make_inline(held.tensor, folder)
     for body in list(bodies(model)):
-        surgery.make_dense(body)
+        surgery.make_dense(body, folder)
 
 
 @EDITS.add("constant")
@@ -82,7 +80,7 @@ def _separate(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
 
 @EDITS.add("cut")
 def _cut(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
-    """Each word is an operator, one with a type as in `Max:float16`, or `function`."""
+    """Cut what each word names: an operator, one with a type (`Max:float16`), or `function`."""
     types = value_types(without_weights(model)) if any(":" in word for word in words) else {}
     functions = {(function.domain, function.name) for function in model.functions}
 
@@ -97,4 +95,4 @@ def _cut(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
             w in typed if typed and ":" in w else w.split(":")[0] == node.op_type for w in words
         )
 
-    surgery.cut(model, is_suspect)
+    cut(model, is_suspect)

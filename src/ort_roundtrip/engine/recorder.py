@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ort_roundtrip.engine.compare import Outputs
 from ort_roundtrip.engine.record import Record, StepRecord
-from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.runtime.passes import fired
 from ort_roundtrip.runtime.runtime import Runtime
-from ort_roundtrip.values.models import Mutant
+from ort_roundtrip.runtime.worker import WorkerFault
+from ort_roundtrip.values.arrays import Outputs, Sizes
 from ort_roundtrip.values.steps import FixShapes, Step
 
 PRELUDE = """\
@@ -26,24 +25,33 @@ def at(*parts):
 
 def ask(record: Record, script: str, on: Runtime | None = None, **values: Any) -> Any:
     """Run lines that a standalone script has no use for."""
-    runtimes = record.runtimes
-    # A mutant that fails its control is put aside.
-    is_trial = isinstance(record.case.model, Mutant) and not record.steps
-    timeout = runtimes.trial_timeout if is_trial else runtimes.timeout_for(record.source)
+    # A generated graph that may be invalid is put aside if its control hangs.
+    is_trial = record.oracle.is_generated and not record.oracle.is_valid and not record.steps
+    timeout = record.runtimes.trial_timeout if is_trial else record.timeout
     values.setdefault("root", str(record.root))
-    return (on or runtimes.runtime).worker.call(script, timeout, **values)
+    return (on or record.runtime).worker.call(script, timeout, **values)
+
+
+class Refused(Exception):
+    """A step cannot take this model, which is no fault unless the baseline runtime's can."""
+
+    def __init__(self, excuse: str, fault: WorkerFault) -> None:
+        super().__init__(excuse)
+        self.fault = fault
 
 
 class Recorder:
     def __init__(self, record: Record, name: str, step: Step | None = None) -> None:
         self.record, self._name, self._step = record, name, step
-        self.runtime = record.runtimes.runtime if step else record.runtimes.baseline
+        self.runtime = record.runtime
         self.read = record.dynamic if isinstance(step, FixShapes) else record.stage
         self.written: Stage | None = None
         # What scripts know as `root`. A reload has the stage's folder somewhere else.
         self.root = record.root
         self.outputs: list[tuple[Sizes, Outputs]] = []
-        self.answers: dict[str, Any] = {}
+        self.input_shapes: dict[str, list[object]] = {}
+        self.ran_on: dict[str, int] | None = None
+        self.has_loaded = False
         self._lines: list[str] = []
         self._passes: set[str] = set()
         self._started = time.monotonic()
@@ -74,7 +82,7 @@ class Recorder:
         return f"[(i, {call}) for i in {indices}]"
 
     def indices(self, points: Sequence[Sizes]) -> list[int]:
-        """Into a script's `feeds`."""
+        """Return the place of each set of sizes in a script's `feeds`."""
         return [list(self.record.feeds).index(sizes) for sizes in points]
 
     def keep_outputs(self, *lines: str) -> None:
@@ -103,7 +111,9 @@ class Recorder:
                 tuple(self._lines),
                 frozenset(self._passes),
                 tuple(self.outputs),
-                self.answers,
+                self.input_shapes,
+                self.ran_on,
+                self.has_loaded,
                 seconds=time.monotonic() - self._started,
             )
         )

@@ -6,13 +6,13 @@ from typing import Any
 
 from onnx import TensorProto
 
+from ort_roundtrip.engine.opening import config_line
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.recorder import Recorder
 from ort_roundtrip.engine.routes import Routes
-from ort_roundtrip.engine.sessions import config_line
-from ort_roundtrip.engine.source import Feed, Sizes
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.runtime import callers
+from ort_roundtrip.values.arrays import Feed, Sizes
 from ort_roundtrip.values.steps import Reload
 
 MAX_SHAPES_KEY = "session.max_shape_override"
@@ -59,7 +59,7 @@ RUNS: Routes[Callable[[Recorder, Opening, list[int]], list[str]]] = Routes("run 
 
 
 def tuning_script(record: Record, step: Reload, points: Sequence[Sizes]) -> list[str]:
-    """Lines that add to `options`, for a session that will get inputs of these sizes."""
+    """Return lines that add to `options`, for a session that gets inputs of these sizes."""
     weights = _overridden(record)
     feeds = [{n: a for n, a in record.feeds[sizes].items() if n not in weights} for sizes in points]
     return [*_THREADS[step.threads], *_MEMORY[step.memory], *_max_shapes(step, feeds)]
@@ -86,7 +86,7 @@ def _max_shapes(step: Reload, feeds: Sequence[Feed]) -> list[str]:
 def _calling(recorder: Recorder, function: Callable[..., Any], *arguments: object) -> list[str]:
     source = recorder.record.source
     kinds = {value.type.tensor_type.elem_type for value in source.model.graph.input}
-    if not source.is_generated and (source.widened or kinds & _NOT_PLAIN):
+    if not source.oracle.is_generated and (source.widened or kinds & _NOT_PLAIN):
         raise Unsupported("this way to call a session takes only tensors of numpy's numbers")
     spelled = ", ".join(map(str, arguments))
     return [
@@ -120,7 +120,7 @@ def _adapter(recorder: Recorder, opening: Opening, indices: list[int]) -> list[s
 
 @RUNS.add("two-sessions")
 def _two_sessions(recorder: Recorder, opening: Opening, indices: list[int]) -> list[str]:
-    """Both have the same options, and so any weights in those. The second outlives the first."""
+    """Open two sessions on one set of options and its weights. The second outlives the first."""
     return [
         *opening(()),
         "first = session",

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from onnx import helper
 
+from ort_roundtrip.engine.opening import CLOSE, config_line, opening_script, options_script
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.recorder import Recorder
 from ort_roundtrip.engine.routes import Routes
 from ort_roundtrip.engine.stage import Stage
-from ort_roundtrip.runtime.providers import Provider
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.storage.references import require_harmless
@@ -19,63 +19,30 @@ from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.values.case import Options
 from ort_roundtrip.values.models import ModelFile
 
-# Each step closes what it opens. ORT can crash as it frees a session, which must not be laid to a
-# later step or case, and Windows renames no folder while a session has a file in it open.
-CLOSE = "session = first = compiler = None"
-
-_LEVELS = {"off": "DISABLE_ALL"}
 _READ_MODEL = "with open(model, 'rb') as stream:\n    given = stream.read()"
 
 # Each sets `given` from the path `model`, and may add to `options`.
 LOADS: Routes[Callable[[Stage], list[str]]] = Routes("load route")
-
-
-def level_constant(level: str) -> str:
-    return f"ort.GraphOptimizationLevel.ORT_{_LEVELS.get(level, f'ENABLE_{level.upper()}')}"
-
-
-def config_line(key: str, value: object) -> str:
-    return f"options.add_session_config_entry({key!r}, {str(value)!r})"
-
-
-def options_script(options: Options) -> list[str]:
-    config = dict(options.config)
-    if not options.prepacking:
-        config["session.disable_prepacking"] = "1"
-    if options.disabled:
-        # ModelCompiler has no argument for them, and 1.17 ignores this key.
-        config["optimization.disable_specified_optimizers"] = ";".join(options.disabled)
-    lines = [
-        "options = ort.SessionOptions()",
-        f"options.intra_op_num_threads = {options.threads}",
-        f"options.graph_optimization_level = {level_constant(options.level)}",
-        *(config_line(key, value) for key, value in config.items()),
-        *(
-            f"options.add_free_dimension_override_by_{by}({label!r}, {size})"
-            for by, label, size in options.free_dimensions
-        ),
-    ]
-    if not options.memory_reuse:
-        lines.append("options.enable_mem_reuse = False")
-    if options.parallel_threads is not None:
-        lines.append("options.execution_mode = ort.ExecutionMode.ORT_PARALLEL")
-        lines.append(f"options.inter_op_num_threads = {options.parallel_threads}")
-    return lines
-
-
-def opening_script(provider: Provider, options: Options, loading: Sequence[str]) -> list[str]:
-    """Lines that set `session`, around those that set `options` and `given`."""
-    return [
-        *provider.options_script(dict(options.provider_options)),
-        *loading,
-        *provider.session_script(options.disabled),
-    ]
+BORROWING_KEY = "session.use_external_initializer_file_buffers_directly"
+BYTES_KEY = "session.use_ort_model_bytes_directly"
+MAPPING_KEY = "session.use_memory_mapped_ort_model"
+INITIALIZERS_KEY = "session.use_ort_model_bytes_for_initializers"
+# The load routes on which ORT uses the weights where they lie, each with the route that it varies.
+IN_PLACE = {
+    "ort-bytes": "bytes",
+    "ort-mapped": "path",
+    "borrowed-files": "files-in-memory",
+    "borrowed-arrays": "external-initializers",
+    "shared-initializers": "path",
+}
+# Memory that ORT has freed keeps its content until the program needs some.
+_OTHER_WORK = "other_work = [b'A' * (len(given) + more) for more in range(-64, 64, 16)]"
 
 
 def given_script(
     record: Record, stage: Stage, load: str, options: Options | None = None
 ) -> list[str]:
-    """Lines that set `options` and `given`."""
+    """Return lines that set `options` and `given`."""
     options = options or record.case.options
     require_harmless([*options.config, *options.provider_options], _files_in_play(record, stage))
     return [
@@ -102,11 +69,9 @@ def session_script(
     options: Options | None = None,
     on: Runtime | None = None,
 ) -> list[str]:
-    """Lines that set `session`."""
+    """Return lines that set `session`."""
     loading = [*given_script(record, stage, load, options), *more_options]
-    return opening_script(
-        (on or record.runtimes.runtime).provider, options or record.case.options, loading
-    )
+    return opening_script((on or record.runtime).provider, options or record.case.options, loading)
 
 
 @contextmanager
@@ -190,3 +155,73 @@ def _external_initializers(stage: Stage) -> list[str]:
         # From bytes ORT cannot find the data files, which proves that it used the arrays.
         *([_READ_MODEL] if len(arrays) == len(external) else _path(stage)),
     ]
+
+
+_REQUIRE_MAPPED = f"""\
+if os.path.exists('/proc/self/maps'):
+    with open('/proc/self/maps', 'rb') as stream:
+        if os.fsencode(os.path.realpath(model)) not in stream.read():
+            raise RuntimeError('{MAPPING_KEY} had no effect: the file is not mapped')"""
+
+
+def after_loading(stage: Stage, load: str) -> list[str]:
+    """Return the lines to run between the opening of a session and its first run."""
+    lines = {"ort-bytes": [_OTHER_WORK], "ort-mapped": [_REQUIRE_MAPPED]}
+    return [] if stage.is_onnx else lines.get(load, [])
+
+
+def _with_keys(stage: Stage, load: str, *keys: str) -> list[str]:
+    return [*(config_line(key, 1) for key in keys), *LOADS[IN_PLACE[load]](stage)]
+
+
+@LOADS.add("ort-bytes")
+def _ort_bytes(stage: Stage) -> list[str]:
+    """The keys ask that the bytes outlive the session, and `given` does."""
+    return _with_keys(stage, "ort-bytes", BYTES_KEY, INITIALIZERS_KEY)
+
+
+@LOADS.add("ort-mapped")
+def _ort_mapped(stage: Stage) -> list[str]:
+    return _with_keys(stage, "ort-mapped", MAPPING_KEY, INITIALIZERS_KEY)
+
+
+@LOADS.add("borrowed-files")
+def _borrowed_files(stage: Stage) -> list[str]:
+    return _with_keys(stage, "borrowed-files", BORROWING_KEY)
+
+
+@LOADS.add("borrowed-arrays")
+def _borrowed_arrays(stage: Stage) -> list[str]:
+    return _with_keys(stage, "borrowed-arrays", BORROWING_KEY)
+
+
+@LOADS.add("shared-initializers")
+def _shared_initializers(stage: Stage) -> list[str]:
+    """`add_initializer`, for each weight of the main graph that numpy can hold."""
+    inline = [
+        held.name
+        for held in held_tensors(stage.model)
+        if (held.owner, held.place) == ("main", "initializer")
+        and not is_external(held.tensor)
+        and _is_a_number(held.tensor.data_type)
+    ]
+    lines = ["arrays = {}", *reading_arrays(stage)]
+    if inline:
+        lines += [
+            "import onnx",
+            "for tensor in onnx.load(model, 'protobuf', False).graph.initializer:",
+            f"    if tensor.name in {inline!r}:",
+            "        arrays[tensor.name] = onnx.numpy_helper.to_array(tensor).copy()",
+        ]
+    return [
+        *lines,
+        "values = [ort.OrtValue.ortvalue_from_numpy(array) for array in arrays.values()]",
+        "for name, value in zip(arrays, values):",
+        "    options.add_initializer(name, value)",
+        "given = model",
+    ]
+
+
+def _is_a_number(data_type: int) -> bool:
+    dtype = helper.tensor_dtype_to_np_dtype(data_type)
+    return dtype.isbuiltin == 1 and not dtype.hasobject

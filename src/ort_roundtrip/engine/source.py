@@ -1,38 +1,36 @@
-"""The model that a case starts from, with its inputs and its tolerances."""
+"""The model that a case starts from, with its inputs and its oracle."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import onnx
 
+from ort_roundtrip.engine.oracle import Oracle, file_oracle, mutant_oracle, recipe_oracle
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.dtypes import Array
-from ort_roundtrip.graphs.model import generate
-from ort_roundtrip.graphs.mutant import build_mutant
+from ort_roundtrip.generate.model import generate
+from ort_roundtrip.generate.mutant import build_mutant
 from ort_roundtrip.inputs.derive import derive_inputs
 from ort_roundtrip.inputs.files import read_outputs
-from ort_roundtrip.shapes.dimensions import listed
 from ort_roundtrip.storage.intake import read_sound_model
 from ort_roundtrip.storage.reader import is_text_model
 from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.storage.writer import set_apart
+from ort_roundtrip.text import listed
+from ort_roundtrip.values.arrays import Feed, Sizes
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile, Mutant
-
-Sizes = tuple[int, ...]
-Feed = dict[str, Array]
 
 
 @dataclass(frozen=True)
 class Source:
     model: onnx.ModelProto
     feeds: Callable[[Sizes], Feed]
+    oracle: Oracle
     # The binary file that ORT can load as it is, if there is one.
     path: Path | None = None
-    # Outputs that may differ in their last bits. None for a model that we did not generate.
-    inexact: frozenset[str] | None = None
     warnings: tuple[str, ...] = ()
     # Where its data files are, if it has any.
     folder: Path = Path()
@@ -44,14 +42,10 @@ class Source:
     # The outputs that the user stored with the inputs.
     stored: Mapping[str, Any] = field(default_factory=dict)
 
-    @property
-    def is_generated(self) -> bool:
-        return self.inexact is not None
-
-    @property
+    @cached_property
     def widened(self) -> list[str]:
         """The bfloat16 outputs of a user's model are compared as numbers, and not as bits."""
-        outputs = () if self.is_generated else self.model.graph.output
+        outputs = () if self.oracle.is_generated else self.model.graph.output
         return [
             v.name for v in outputs if v.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16
         ]
@@ -59,16 +53,27 @@ class Source:
 
 def source_of(case: Case, newest_opset: int) -> Source:
     if isinstance(case.model, ModelFile):
-        return _from_file(case.model, case.seed)
+        return _from_file(case.model, case.seed, file_oracle(case.model, case.options))
     if isinstance(case.model, Mutant):
         built = build_mutant(case.model, case.seed)
-        names = frozenset(value.name for value in built.model.graph.output)
-        return Source(built.model, built.feeds, inexact=names)
+        return Source(built.model, built.feeds, mutant_oracle(case.model, case.seed))
     generated = generate(case.model, case.seed, newest_opset)
-    return Source(generated.model, generated.feeds, inexact=generated.inexact)
+    return Source(generated.model, generated.feeds, recipe_oracle(generated))
 
 
-def _from_file(given: ModelFile, seed: int) -> Source:
+def oracle_of(case: Case, model: onnx.ModelProto) -> Oracle:
+    """Return the oracle for a case whose model comes from elsewhere, such as from a bundle."""
+    if isinstance(case.model, ModelFile):
+        return file_oracle(case.model, case.options)
+    return source_of(case, opset_of(model)).oracle
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    versions = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    return max(versions, default=0)
+
+
+def _from_file(given: ModelFile, seed: int, oracle: Oracle) -> Source:
     # Not resolved: the data files lie beside a symbolic link, not beside its target.
     path = Path(given.path).absolute()
     with Stamp(Path(given.path)).held() as stamp:
@@ -85,6 +90,7 @@ def _from_file(given: ModelFile, seed: int) -> Source:
     return Source(
         model,
         lambda sizes: derive_inputs(model, given, sizes, seed),
+        oracle,
         None if is_text_model(path) else path,
         warnings=tuple(f"{path.name}: {flaw.message}" for flaw in flaws),
         folder=path.parent,

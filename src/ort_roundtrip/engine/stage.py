@@ -7,11 +7,10 @@ from pathlib import Path
 
 import onnx
 
-from ort_roundtrip.engine.compare import Outputs
-from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.storage.audit import Checksums, checksums
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.tensors import data_files
+from ort_roundtrip.values.arrays import Outputs, Sizes
 
 
 @dataclass(frozen=True)

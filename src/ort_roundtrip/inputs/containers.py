@@ -4,7 +4,6 @@ A feed holds a sequence `x` as `x[0]`, `x[1]` and so on, a map `m` as `m[keys]` 
 bfloat16 as float32. The worker puts them together again.
 """
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,14 +12,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from ort_roundtrip.graphs.dtypes import Array
+from ort_roundtrip.values.arrays import PART, Array
 
 _ITEMS = 3
-_PART = re.compile(r"\[(\d+|keys|values)\]")
-
-
-def is_container(value: onnx.ValueInfoProto) -> bool:
-    return value.type.WhichOneof("value") in ("sequence_type", "map_type")
 
 
 def fed_as(code: int) -> np.dtype[Any] | None:
@@ -48,16 +42,12 @@ def parts_of(name: str, value: Any) -> Iterator[tuple[str, Array]]:
         yield name, np.asarray(value)
 
 
-def is_part(name: str, of: str) -> bool:
-    return name.startswith(f"{of}[") and not _PART.sub("", name.removeprefix(of))
-
-
 def element_type(name: str, value: onnx.ValueInfoProto) -> int:
     """Return the element type of an input or of its part `name`, or 0 if that is no tensor."""
     kind = (
         value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
     )
-    for step in _PART.findall(name.removeprefix(value.name)):
+    for step in PART.findall(name.removeprefix(value.name)):
         if step == "keys":
             return int(kind.map_type.key_type)
         kind = kind.map_type.value_type if step == "values" else kind.sequence_type.elem_type

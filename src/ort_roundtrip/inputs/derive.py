@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.dtypes import Array
-from ort_roundtrip.inputs.containers import derived_parts, fed_as, is_container, is_part, rounded_to
+from ort_roundtrip.inputs.containers import derived_parts, fed_as, rounded_to
 from ort_roundtrip.inputs.files import named, read_inputs
 from ort_roundtrip.inputs.sizes import Layout, choose_shapes, is_mask
 from ort_roundtrip.inputs.uses import Uses
-from ort_roundtrip.shapes.dimensions import fed_inputs
+from ort_roundtrip.shapes.dimensions import fed_inputs, is_container
+from ort_roundtrip.values.arrays import Array, is_part
 from ort_roundtrip.values.models import ModelFile
 
 MOST_INPUT_BYTES = 1 << 30

@@ -15,18 +15,12 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.dtypes import Array
-from ort_roundtrip.inputs.containers import (
-    element_type,
-    fed_as,
-    is_container,
-    is_part,
-    parts_of,
-    rounded_to,
-)
-from ort_roundtrip.shapes.dimensions import fed_inputs, listed
+from ort_roundtrip.inputs.containers import element_type, fed_as, parts_of, rounded_to
+from ort_roundtrip.shapes.dimensions import fed_inputs, is_container
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.tensors import is_external
+from ort_roundtrip.text import listed
+from ort_roundtrip.values.arrays import Array, is_part
 from ort_roundtrip.values.models import ModelFile
 
 _HOW = "Save them with numpy.savez('inputs.npz', NAME=array), or give a test_data_set folder."

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import hypothesis
@@ -11,11 +12,11 @@ from hypothesis.control import current_build_context
 from hypothesis.errors import StopTest
 from hypothesis.internal.conjecture.data import ConjectureData
 
-from ort_roundtrip.triage.causes import signature
+from ort_roundtrip.triage.causes import is_same_fault
+from ort_roundtrip.triage.investigation import FOLLOW_UP_SECONDS
+from ort_roundtrip.triage.run import Checked, Run
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.values.outcome import Outcome
-from ort_roundtrip.workflows.findings import Origin
-from ort_roundtrip.workflows.run import Checked, Run
+from ort_roundtrip.values.rows import Origin
 
 # Hypothesis would take up to five minutes, and the finding has its smallest case already.
 _SHRINK_SECONDS = 3.0
@@ -23,7 +24,7 @@ _SHRINK_SECONDS = 3.0
 
 @contextmanager
 def seeded(test: Any, seed: int, config: pytest.Config) -> Iterator[None]:
-    """Unless it has a seed of the user's. `hypothesis.seed` would turn its database off."""
+    """Seed a test that has no seed of the user's. `hypothesis.seed` would turn its database off."""
     own = getattr(test, "_hypothesis_internal_use_seed", None)
     if own is None and config.getoption("hypothesis_seed", None) is None:
         test._hypothesis_internal_use_seed = seed
@@ -59,9 +60,9 @@ class Examples:
         self._first: Checked | None = None
         self._shrink_until = 0.0
 
-    def check(self, case: Case, origin: Origin | None) -> Checked:
+    def check(self, case: Case, origin: Origin | None, is_strict: bool) -> Checked:
         if not hypothesis.currently_in_test_context():
-            return self._run.check(case, origin)
+            return self._run.check(case, origin, is_strict)
         context = current_build_context()
         if context.data.frozen:
             # A state machine's teardown runs even for an example that Hypothesis has given up.
@@ -78,28 +79,27 @@ class Examples:
         elif self._first and not context.is_final:
             checked = self._shrinking(case, self._first)
         else:
-            checked = self._run.check(case, origin)
+            checked = self._run.check(case, origin, is_strict)
         self._answers[key] = checked
         return checked
 
     def _end_example(self) -> None:
         answers, self._answers = self._answers, {}
-        found = [checked for checked in answers.values() if checked.lead]
+        found = [checked for checked in answers.values() if checked.group]
         # A test may catch a finding, and pass.
         if found and self._example and self._example.interesting_origin:
             self._failing |= answers
             if self._first is None:
-                self._first, self._shrink_until = found[-1], time.monotonic() + _SHRINK_SECONDS
+                investigator = self._run.investigator
+                seconds = _SHRINK_SECONDS * (investigator.seconds_left > FOLLOW_UP_SECONDS / 2)
+                investigator.seconds_left -= seconds
+                self._first, self._shrink_until = found[-1], time.monotonic() + seconds
 
     def _shrinking(self, case: Case, first: Checked) -> Checked:
         """Like the attempts of our own shrinker, these are not counted, and keep to one fault."""
         hypothesis.assume(time.monotonic() < self._shrink_until)
-        outcome = self._run.triage.outcome(case)
-        if _fault_of(outcome) == _fault_of(first.outcome):
+        outcome = replace(self._run.triage, insists=False).outcome(case)
+        if first.outcome.finding and is_same_fault(outcome.finding, first.outcome.finding):
             return first
         hypothesis.assume(outcome.status != "failed")
         return Checked(outcome)
-
-
-def _fault_of(outcome: Outcome) -> object:
-    return outcome.finding and (outcome.finding.known, signature(outcome.finding))

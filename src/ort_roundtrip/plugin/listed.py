@@ -7,21 +7,15 @@ import pytest
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.text import plain
+from ort_roundtrip.user_models.plan import Plan
+from ort_roundtrip.user_models.project import listed_plans
 from ort_roundtrip.workflows.check import check_model
-from ort_roundtrip.workflows.plan import Plan
-from ort_roundtrip.workflows.project import listed_plans
 
 
 def assert_passes(roundtrip: Roundtrip, plan: Plan) -> None:
-    """A known bug that gives no wrong answer is an expected failure, as in the suite."""
-    run, said = roundtrip._run, list[str]()
-    before, findings = run.report.cases.copy(), len(run.report.new_findings)
-    has_passed = check_model(run, plan, said.append, seconds=0)
-    endings, story = run.report.cases - before, "\n".join(said).rstrip()
-    if endings["known"] and not endings["failed"] and len(run.report.new_findings) == findings:
-        pytest.xfail(story)
-    if not has_passed:
-        raise RoundtripFailed(story)
+    said = list[str]()
+    if not check_model(roundtrip._run, plan, said.append, seconds=0):
+        raise RoundtripFailed("\n".join(said).rstrip())
 
 
 class ListedModels(pytest.File):

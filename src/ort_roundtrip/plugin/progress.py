@@ -1,13 +1,13 @@
 """How a search is going: a bar on a terminal, and a line now and then in a log."""
 
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from ort_roundtrip.report.wording import counted
+from ort_roundtrip.text import counted
+from ort_roundtrip.values.report import Report
 
 _LINES_IN_A_LOG, _LONGEST_SILENCE = 4, 30
 
@@ -19,15 +19,15 @@ class SearchProgress:
         self._bar: Progress | None = None
         self._is_closed = False
 
-    def show(self, reports: Sequence[Mapping[str, Any]]) -> None:
-        """From the report of each process that searches."""
-        elapsed = max(report["search_seconds"] for report in reports)
+    def show(self, reports: Sequence[Report]) -> None:
+        """Show the sum of the reports, of which each process that searches has one."""
+        elapsed = max(report.search_seconds for report in reports)
         if elapsed >= self._seconds:
             self.close()
         if self._is_closed or not elapsed:
             return
-        cases = sum(sum(report["cases"].values()) for report in reports)
-        causes = {row["cause"] for r in reports for row in r["findings"] if not row["known"]}
+        cases = sum(report.cases.total() for report in reports)
+        causes = {row.cause for report in reports for row in report.new_findings}
         text = (
             f"searched {elapsed:.0f} of {self._seconds:g} s: {counted(cases, 'case')}, "
             f"{counted(len(causes), 'new finding')}"

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ort_roundtrip.report.bundle import put_in_place
-from ort_roundtrip.report.report import Report
+from ort_roundtrip.values.report import Report, report_of
 
 Message = tuple[str, Any]
 
@@ -57,14 +57,16 @@ class Receiver:
         self._problems: list[str] = []
         # A bundle gets another name than its worker gave it, if the user has edited the last one.
         self._stored_as: dict[str, str] = {}
-        self.latest: dict[str, Any] | None = None
+        self.latest: Report | None = None
         self.has_finished = threading.Event()
 
     def receive(self, message: Message) -> None:
         kind, payload = message
         try:
             if kind == "report":
-                self.latest = json.loads(payload)
+                sent = json.loads(payload)
+                self.latest = report_of(sent["report"], "a worker's report")
+                self.latest.coverage.merge(sent["coverage"])
             elif kind == "bytes":
                 with (self._scratch() / "bundle.zip").open("ab") as stream:
                     stream.write(payload)
@@ -98,11 +100,10 @@ class Receiver:
         report.warn(*self._problems)
         if self.latest is None:
             return
-        theirs = self.latest["report"]
-        for row in theirs["findings"]:
-            row["bundle"] = self._stored_as.get(row["bundle"], row["bundle"])
+        theirs = self.latest
+        for row in theirs.findings:
+            row.bundle = self._stored_as.get(row.bundle or "", row.bundle)
         report.merge(theirs)
-        report.coverage.merge(self.latest["coverage"])
-        if (theirs["runtime"], theirs["system"]) != (report.runtime, report.system):
-            runtime = "{distribution} {version}".format_map(theirs["runtime"])
-            report.warn(f"a worker ran {runtime} on {theirs['system']}, unlike its controller")
+        if (theirs.runtime, theirs.system) != (report.runtime, report.system):
+            runtime = f"{theirs.runtime.distribution} {theirs.runtime.version}"
+            report.warn(f"a worker ran {runtime} on {theirs.system}, unlike its controller")

@@ -18,7 +18,7 @@ from ort_roundtrip.report.terminal import summary_lines
 from ort_roundtrip.report.wording import nearby
 from ort_roundtrip.settings import XDIST_KEY, Settings
 from ort_roundtrip.stopping import is_stopping, stop_from_another_thread
-from ort_roundtrip.workflows.run import Run
+from ort_roundtrip.triage.run import Run
 
 # How long workers get, after Ctrl-C, to bundle what they have found.
 _PARTING_SECONDS = 30
@@ -38,7 +38,7 @@ class Host(Protocol):
 
 
 class Reporter:
-    """In the process that the user started, with or without workers."""
+    """Writes the report, in the process that the user started."""
 
     def __init__(self, session: Host, config: pytest.Config) -> None:
         self._session, self._config = session, config
@@ -51,7 +51,7 @@ class Reporter:
 
     def search_goes_on(self) -> None:
         with self._uncaptured():
-            self._progress.show([self._session.run.report.to_json()])
+            self._progress.show([self._session.run.report])
 
     def search_ends(self) -> None:
         with self._uncaptured():
@@ -67,7 +67,7 @@ class Reporter:
 
         def receive(message: Message) -> None:
             receiver.receive(message)
-            reports = [each.latest["report"] for each in self._receivers if each.latest]
+            reports = [each.latest for each in self._receivers if each.latest]
             if reports and self._session.settings.explore:
                 with self._showing:
                     self._progress.show(reports)
@@ -110,7 +110,7 @@ class Reporter:
             count_findings(Path(junit.logfile), run.report, run.settings.out)
 
     def _recall_workers(self) -> None:
-        """Before xdist cuts them off. One on another machine has not heard of a Ctrl-C."""
+        """Stop the workers before xdist cuts them off. A remote one has not heard of a Ctrl-C."""
         busy = [worker for worker in self._workers if not worker[-1].has_finished.is_set()]
         for node, channel, _ in busy:
             with contextlib.suppress(OSError):
@@ -151,7 +151,7 @@ class Reporter:
 
 
 class Forwarder:
-    """In an xdist worker."""
+    """Sends an xdist worker's results to the controller."""
 
     def __init__(self, session: Host, config: Any) -> None:
         self._session, self._is_recalled = session, False

@@ -7,27 +7,31 @@ from collections.abc import Generator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import hypothesis
 import pytest
 
-from ort_roundtrip.costs.race import Result
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.plugin import mishaps
+from ort_roundtrip.locations import suite_root
+from ort_roundtrip.measure.timer import Measurement
+from ort_roundtrip.plugin import interrupts
 from ort_roundtrip.plugin.examples import allow_for_a_worker, seeded
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.plugin.junit import FINDING
 from ort_roundtrip.plugin.roles import Forwarder, Reporter
+from ort_roundtrip.report.terminal import expected_failure_text
 from ort_roundtrip.scratch import scratch_folder
+from ort_roundtrip.search.focus import focus_of_run
 from ort_roundtrip.settings import XDIST_KEY, Settings
 from ort_roundtrip.stopping import stoppable
 from ort_roundtrip.text import plain
+from ort_roundtrip.triage.run import Run, open_run
 from ort_roundtrip.values.case import Case
-from ort_roundtrip.workflows.run import Run, open_run
 
-_MET = pytest.StashKey[Counter[str]]()
+_MET = pytest.StashKey[list[str]]()
 
 
 class Session:
@@ -36,8 +40,8 @@ class Session:
         config.add_cleanup(self.close)
         self._resources.enter_context(stoppable())
         self.settings = Settings.from_arguments(config.option)
-        mishaps.withdraw_last_run(config, self.settings.out)
-        config.pluginmanager.register(mishaps)
+        interrupts.withdraw_last_run(config, self.settings.out)
+        config.pluginmanager.register(interrupts)
         if is_worker := hasattr(config, "workerinput"):
             self.settings = self._as_worker(config.workerinput.get(XDIST_KEY, {}))
         elif self.settings.explore and config.option.ort_seed is None:
@@ -46,13 +50,13 @@ class Session:
             if not Path(path).is_file():
                 raise pytest.UsageError(plain(f"--ort-model: there is no file {path}"))
         # By the case, and the state of its files.
-        self.races: dict[tuple[Case, object], Result] = {}
+        self.races: dict[tuple[Case, object], Measurement] = {}
         self.wanted_round_trips = False
         self.role = Forwarder(self, config) if is_worker else Reporter(self, config)
         config.pluginmanager.register(self.role)
 
     def _as_worker(self, given: dict[str, Any]) -> Settings:
-        """It has a folder of its own, from which its bundles are sent on."""
+        """Give an xdist worker a folder of its own, from which its bundles are sent on."""
         return replace(
             self.settings,
             seed=given.get("seed", self.settings.seed),
@@ -63,7 +67,10 @@ class Session:
     @cached_property
     def run(self) -> Run:
         try:
-            return self._resources.enter_context(open_run(self.settings))
+            run = self._resources.enter_context(open_run(self.settings))
+            # A misspelt word is refused here.
+            focus_of_run(run)
+            return run
         except InputError as error:
             raise pytest.UsageError(plain(str(error))) from None
 
@@ -75,7 +82,7 @@ class Session:
         self._resources.close()
 
     def seed_for(self, item: pytest.Item) -> int:
-        """The same wherever the suite is installed, and whichever other tests run."""
+        """Return a seed that is the same wherever the suite is, and whichever other tests run."""
         return zlib.crc32(f"{self.settings.seed} {item.name}".encode())
 
     @pytest.hookimpl(tryfirst=True)
@@ -91,24 +98,42 @@ class Session:
         if "roundtrip" not in getattr(item, "fixturenames", ()):
             return (yield)
         self.wanted_round_trips = True
-        self.roundtrip._begin_test()
+        (trips := self.roundtrip)._begin_test()
         report = self.run.report
         cases, reasons, met = report.cases.copy(), report.unsupported.copy(), self._findings_met()
         with ExitStack() as stack:
-            stack.callback(lambda: item.stash.setdefault(_MET, self._findings_met() - met))
+            stack.callback(lambda: item.stash.setdefault(_MET, self._failing(met)))
             test: Any = getattr(item, "obj", None)
             if hypothesis.is_hypothesis_test(test):
                 test = getattr(test, "__func__", test)
                 allow_for_a_worker(test, item.config)
                 stack.enter_context(seeded(test, self.seed_for(item), item.config))
             yield
-        if set(report.cases - cases) == {"unsupported"}:
+        # Hypothesis gives up some examples halfway, so there one assertion is enough.
+        is_drawn = hypothesis.is_hypothesis_test(test) or "run_machine" in getattr(
+            item, "fixturenames", ()
+        )
+        if len(trips._asserted) < (min(trips._started, 1) if is_drawn else trips._started):
+            raise InputError(
+                "This test starts a round trip and never runs it. End it with "
+                ".assert_matches_baseline(), or give it to stopwatch.assert_no_slower()."
+            )
+        endings = report.cases - cases
+        if set(endings) == {"unsupported"}:
             pytest.skip(f"unsupported: {(report.unsupported - reasons).most_common(1)[0][0]}")
+        # A test of the shipped suite has hundreds of cases, and the summary lists their faults.
+        is_ours = item.path.is_relative_to(suite_root() / "tests")
+        if (endings["known"] or endings["old"]) and not (is_ours and endings["passed"]):
+            rows = (row for row in report.findings if row.count > met[row.cause] and not row.fails)
+            pytest.xfail(plain("; ".join(map(expected_failure_text, islice(rows, 3)))))
         return None
 
     def _findings_met(self) -> Counter[str]:
-        """How often each, of those that fail the run."""
-        return Counter({row["cause"]: row["count"] for row in self.run.report.new_findings})
+        return Counter({row.cause: row.count for row in self.run.report.findings})
+
+    def _failing(self, before: Counter[str]) -> list[str]:
+        """Return the causes that fail the run and have been met since `before` was counted."""
+        return [row.cause for row in self.run.report.new_findings if row.count > before[row.cause]]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

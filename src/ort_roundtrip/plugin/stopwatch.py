@@ -3,23 +3,26 @@
 import re
 from collections.abc import Sequence
 
+import msgspec
 import pytest
 
-from ort_roundtrip.costs.race import Result
-from ort_roundtrip.costs.rounds import METRICS
-from ort_roundtrip.costs.timed import Against, last_change, race_record, race_without_late_folds
-from ort_roundtrip.engine.record import Record
+from ort_roundtrip.checks.costs import is_a_late_fold, last_change, measure
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.plugin.benchmarks import asks_for_benchmarks
-from ort_roundtrip.plugin.fixtures import RoundtripFailed, Route
+from ort_roundtrip.plugin.fixtures import RoundtripFailed, Trip
 from ort_roundtrip.plugin.session import Session
-from ort_roundtrip.report.report import Row
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.storage.references import files_state
-from ort_roundtrip.workflows.timings import report_timing, report_trade, terms_for, timing_row
+from ort_roundtrip.values.outcome import TIMES, Against
+from ort_roundtrip.values.rows import SizeRow, TimingRow
 
 # Only a large model comes near this.
 _MOST_SECONDS = 120
+_LATE_FOLD = (
+    "The saved model's load folds constants that the source computes in each run. With "
+    "ConstantFolding off it is not slower."
+)
+_RESULTS = ("enable", "verbose", "save", "autosave", "json", "compare", "histogram")
+_LOOKS = ("--benchmark-columns", "--benchmark-sort", "--benchmark-group-by", "--benchmark-name")
 
 
 class _Playback:
@@ -39,13 +42,13 @@ class Stopwatch:
     def __init__(self, request: pytest.FixtureRequest, session: Session) -> None:
         self._request, self._session = request, session
 
-    def assert_no_slower(self, route: Route, metric: str = "run") -> None:
+    def assert_no_slower(self, route: Trip, metric: str = "run") -> None:
         """Compare `load`, `first-run` or `run` with that before the route's last change.
 
         A route that changes nothing is compared with --ort-baseline. Use it once in a test.
         """
-        if metric not in METRICS:
-            raise InputError(f"There is no metric {metric!r}; use one of {', '.join(METRICS)}.")
+        if metric not in TIMES:
+            raise InputError(f"There is no metric {metric!r}; use one of {', '.join(TIMES)}.")
         run, races, case = self._session.run, self._session.races, route._complete_case()
         against: Against = "step" if last_change(case) else "runtime"
         if against == "runtime" and not run.runtimes.are_two:
@@ -59,49 +62,49 @@ class Stopwatch:
             if outcome.finding and outcome.finding.fails:
                 raise RoundtripFailed(f"It passed once, then failed: {outcome.finding.message}")
             if outcome.status != "passed":
-                known = outcome.finding and f"known bug {outcome.finding.known}"
-                pytest.skip(f"nothing to time: {known or outcome.unsupported}")
+                fault = (
+                    outcome.finding and f"fault {outcome.finding.known or 'of the baseline too'}"
+                )
+                pytest.skip(f"nothing to time: {fault or outcome.unsupported}")
             if against == "runtime" and outcome.baseline_finding:
                 pytest.skip("nothing to compare with: the baseline runtime fails on this model")
             if key not in races:
-                terms = terms_for(run, self._count_comparisons(), _MOST_SECONDS)
+                terms = run.terms(self._count_comparisons(), _MOST_SECONDS)
                 try:
-                    races[key] = race_record(record, against, terms)
+                    races[key] = measure(record, against, terms)
                 except WorkerFault as fault:
                     raise RoundtripFailed(f"{fault.symptom} while timing: {fault}") from None
-            row = timing_row(self._name(metric), against, metric, races[key])
-            if self._is_a_trade(record, races[key], metric):
-                report_trade(run, row, races[key])
-                lead = None
+            measured, name, filed = races[key], self._name(metric), None
+            if is_a_late_fold(record, measured, metric):
+                run.report.add_cost(row := measured.row(name, metric))
+                run.report.warn(f"{row}. {_LATE_FOLD}")
             else:
-                lead = report_timing(run, record, row)
-        self._show(row, races[key].metrics[metric].candidate_seconds)
-        if lead:
-            raise RoundtripFailed(lead.text)
-
-    def _is_a_trade(self, record: Record, result: Result, metric: str) -> bool:
-        """A load is slower only by work that it takes off every run."""
-        if metric not in result.having("slower") or "run" in result.having("slower"):
-            return False
-        terms = terms_for(self._session.run, self._count_comparisons(), _MOST_SECONDS)
-        again = race_without_late_folds(record, terms)
-        return again is not None and metric not in again.having("slower")
+                filed = run.check_cost(record, measured, name, metric)
+        self._show(measured.row(name, metric), measured.timing(metric).candidate_seconds)
+        if filed:
+            raise RoundtripFailed(filed.story)
 
     def _count_comparisons(self) -> int:
         items = self._request.session.items
         return sum("stopwatch" in getattr(item, "fixturenames", ()) for item in items) or 1
 
     def _name(self, metric: str) -> str:
-        """The test's, less the metric."""
+        """Return the test's name without the metric."""
         return re.sub(rf"\[{metric}\]$|-{metric}(?=\]$)", "", self._request.node.name)
 
-    def _show(self, row: Row, seconds: Sequence[float]) -> None:
-        """Only for the record: pytest-benchmark turns itself off under xdist."""
+    def _show(self, row: TimingRow | SizeRow, seconds: Sequence[float]) -> None:
+        """Hand the times to pytest-benchmark. No verdict depends on it, as xdist turns it off."""
         if not asks_for_benchmarks(self._request.config):
             return
         clock = _Playback(seconds)
-        marker = pytest.mark.benchmark(timer=clock.worker_time, group=row["metric"])
+        marker = pytest.mark.benchmark(timer=clock.worker_time, group=row.metric)
         self._request.applymarker(marker)
         benchmark = self._request.getfixturevalue("benchmark")
-        benchmark.extra_info.update(row)
+        benchmark.extra_info.update(msgspec.to_builtins(row))
         benchmark.pedantic(clock.advance, rounds=len(seconds))
+
+
+def asks_for_benchmarks(config: pytest.Config) -> bool:
+    # A project's configuration may say how the tables look without wanting them each time.
+    has_typed = any(str(word).startswith(_LOOKS) for word in config.invocation_params.args)
+    return has_typed or any(config.getoption(f"benchmark_{name}", None) for name in _RESULTS)

@@ -11,27 +11,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import xxhash
 from onnx import helper
 
-from ort_roundtrip.engine.checks import expected_of
-from ort_roundtrip.engine.compare import arrays
 from ort_roundtrip.engine.record import Record
-from ort_roundtrip.engine.source import Sizes, Source
+from ort_roundtrip.engine.source import Source, oracle_of
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.dtypes import Array
-from ort_roundtrip.inputs.containers import is_container
 from ort_roundtrip.out_folder import is_unedited, numbered
 from ort_roundtrip.report.draft import draft_report
 from ort_roundtrip.report.script import expecting_step, standalone_script
+from ort_roundtrip.shapes.dimensions import is_container
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.writer import copy_data_files
+from ort_roundtrip.values.arrays import Array, Sizes, arrays
 from ort_roundtrip.values.base import to_json
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import read_document, write_case, write_document, write_text
-from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.outcome import COST, TIMING, Cost, Finding
+from ort_roundtrip.values.rows import Build
 from ort_roundtrip.values.steps import Substitute
 
 BUNDLE_FORMAT = 1
@@ -49,7 +49,7 @@ class Bundle:
     case: Case
     finding: Finding
     # The distribution, version and provider that it was seen on.
-    runtime: dict[str, str]
+    runtime: Build
     # The stored model and inputs, so that a replay does not depend on today's generator.
     source: Source
     # The version that gave the expected outputs, if that was another.
@@ -60,18 +60,23 @@ class Bundle:
 
 
 def write_bundle(
-    out: Path, record: Record, finding: Finding, repeats: bool, releases: Sequence[str] = ()
+    out: Path,
+    record: Record,
+    finding: Finding,
+    repeats: bool | None,
+    explanation: Sequence[str] = (),
+    is_of_ort: bool = True,
 ) -> Path:
-    """Write the bundle of the record at a failure, and return its folder."""
-    identity = f"{record.case!r} {record.runtimes.runtime} {finding.stage} {finding.symptom}"
-    if finding.symptom in ("slower", "larger"):
-        identity += repr(finding.facts)
+    """Write the bundle of the record at a failure. Only a fault of ORT gets a draft bug report."""
+    identity = f"{record.case!r} {record.runtime} {finding.stage} {finding.symptom}"
+    if finding.cost:
+        identity += repr(finding.signature)
     bundles = out / "bundles"
     bundles.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=bundles) as scratch:
         folder = Path(scratch) / "bundle"
         _store_files(record, folder, _folders_needed(record, finding))
-        if not record.source.is_generated:
+        if not record.oracle.is_generated:
             # Such a case has only the model's path, which every reduced model shares.
             identity += _checksum(folder, "files/source/**/*", "inputs-*")
         graph = record.source.model.graph
@@ -81,7 +86,9 @@ def write_bundle(
         )
         script = standalone_script(record, finding, _SOURCE, has_raw_outputs)
         write_text(folder / "reproduce.py", script)
-        write_text(folder / "report.md", draft_report(record, finding, script, repeats, releases))
+        if is_of_ort:
+            draft = draft_report(record, finding, script, repeats, explanation)
+            write_text(folder / "report.md", draft)
         write_case(folder / "case.json", record.case)
         manifest = _manifest(record, finding, repeats) | {"files": _checksum(folder, "**/*")}
         write_document(folder / "bundle.json", BUNDLE_FORMAT, manifest)
@@ -122,26 +129,23 @@ def _checksum(bundle: Path, *patterns: str) -> str:
     return whole.hexdigest()
 
 
-def _manifest(record: Record, finding: Finding, repeats: bool) -> dict[str, Any]:
-    inexact = record.source.inexact
+def _manifest(record: Record, finding: Finding, repeats: bool | None) -> dict[str, Any]:
     return {
         "case": to_json(record.case),
         "finding": to_json(finding),
         "repeats": repeats,
-        "runtime": record.runtimes.runtime.to_json(),
-        "baseline": record.runtimes.baseline.to_json(),
-        "environment": record.runtimes.runtime.environment,
+        "runtime": msgspec.to_builtins(record.runtime.build),
+        "baseline": msgspec.to_builtins(record.runtimes.baseline.build),
+        "environment": record.runtime.environment,
         "sizes": list(record.feeds),
-        "inexact": None if inexact is None else sorted(inexact),
     }
 
 
 def _folders_needed(record: Record, finding: Finding) -> set[Path]:
     """Return the folders that the script reads, besides the source model's."""
-    if finding.stage != "timing" and "against=step" not in finding.facts:
+    if not finding.cost or finding.cost.against == "runtime":
         return set(filter(None, [record.stage.start]))
-    timed = [record.previous, record.stage] if "against=step" in finding.facts else []
-    paths = [stage.path for stage in timed if stage.path != record.untouched.path]
+    paths = [s.path for s in (record.previous, record.stage) if s.path != record.untouched.path]
     return {record.root / path.relative_to(record.root).parts[0] for path in paths}
 
 
@@ -154,8 +158,8 @@ def _store_files(record: Record, folder: Path, others: set[Path]) -> None:
         shutil.copytree(other, folder / "files" / other.name)
     if record.source.stored:
         save_arrays(folder / _STORED, dict(arrays(record.source.stored)))
-    is_stored = record.failure.check.startswith("check_outputs") and not expecting_step(record)
-    expected = expected_of(record) if is_stored else {}
+    mismatch = record.failure.mismatch
+    expected = mismatch.expectation.outputs if mismatch and not expecting_step(record) else {}
     for index, (sizes, feed) in enumerate(record.feeds.items()):
         save_arrays(folder / f"inputs-{index}.npz", feed)
         if sizes in expected:
@@ -201,18 +205,36 @@ def read_bundle(folder: Path) -> Bundle:
             tuple(sizes): _load_arrays(folder / f"inputs-{index}.npz")
             for index, sizes in enumerate(manifest["sizes"])
         }
-        source = Source(read_model(path), feeds.__getitem__, path, folder=path.parent)
-        if manifest["inexact"] is not None:
-            source = replace(source, path=None, inexact=frozenset(manifest["inexact"]))
+        case = _with_its_own_files(decoded(manifest["case"], Case, folder / "bundle.json"), folder)
+        finding = _with_typed_cost(decoded(manifest["finding"], Finding, folder / "bundle.json"))
+        model = read_model(path)
+        oracle = oracle_of(case, model)
+        loadable = None if oracle.is_generated else path
+        source = Source(
+            model, feeds.__getitem__, oracle, loadable, folder=path.parent, edits=case.edits
+        )
         if (folder / _STORED).is_file():
             source = replace(source, stored=_load_arrays(folder / _STORED))
-        case = _with_its_own_files(decoded(manifest["case"], Case, folder / "bundle.json"), folder)
-        finding = decoded(manifest["finding"], Finding, folder / "bundle.json")
-        runtime = {key: manifest["runtime"][key] for key in ("distribution", "version", "provider")}
-        baseline = manifest.get("baseline", runtime)["version"]
-        other = None if baseline == runtime["version"] else baseline
+        runtime = msgspec.convert(manifest["runtime"], Build)
+        baseline = manifest.get("baseline", manifest["runtime"])["version"]
+        other = None if baseline == runtime.version else baseline
         processor = str(manifest.get("environment", {}).get("processor", ""))
-        source = replace(source, edits=case.edits)
         return Bundle(case, finding, runtime, source, other, processor, tuple(feeds))
     except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"The bundle {folder} is incomplete or damaged: {error!r}") from None
+
+
+def _with_typed_cost(finding: Finding) -> Finding:
+    """Migrate a bundle of 01f8d20 or earlier, which kept a cost as KEY=VALUE facts."""
+    if finding.cost or finding.stage not in (COST, TIMING):
+        return finding
+    facts = dict(fact.split("=", 1) for fact in finding.facts)
+    growth = (pair.split(":") for pair in facts.get("growth", "").split())
+    cost = Cost(
+        "step" if facts["against"] == "step" else "runtime",
+        facts["metric"],
+        tuple(filter(None, [facts.get("blames")])),
+        growth=tuple((metric, float(ratio)) for metric, ratio in growth),
+        needs=tuple(filter(None, facts.get("needs", "").split(", "))),
+    )
+    return replace(finding, facts=(), cost=cost)

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+import msgspec
 import onnx
 
-from ort_roundtrip.engine.record import COST, Record
-from ort_roundtrip.report.wording import case_text, cause_lines, fenced, where
+from ort_roundtrip.engine.record import Record
+from ort_roundtrip.report.wording import case_text, fenced, symptom_text, what_happened
 from ort_roundtrip.storage.tensors import clear_data
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.text import plain
@@ -14,16 +15,6 @@ from ort_roundtrip.values.outcome import Finding
 
 _LONGEST_GRAPH = 4000
 _MOST_OPERATORS = 6
-_SYMPTOMS = {
-    "crash": "a crash",
-    "hang": "a hang",
-    "error": "an error",
-    "wrong-value": "wrong values",
-    "wrong-shape": "a wrong shape",
-    "bad-layout": "a damaged file",
-    "slower": "a slowdown",
-    "larger": "a growth",
-}
 
 
 def title_of(case: Case, finding: Finding) -> str:
@@ -33,33 +24,29 @@ def title_of(case: Case, finding: Finding) -> str:
     operators = ", ".join(names) if 0 < len(names) <= _MOST_OPERATORS else "A valid model"
     steps = ", ".join(step.tag for step in case.steps[: finding.steps_begun]) or "load"
     culprit = f"from {', '.join(finding.passes)}" if finding.passes else f"on {steps}"
-    if finding.stage == COST:
-        culprit = f"in {finding.facts[1].removeprefix('metric=')}"
-    return f"{operators}: {_SYMPTOMS.get(finding.symptom, finding.symptom)} {culprit}"
+    if finding.cost:
+        culprit = f"in {finding.cost.metric}"
+    return f"{operators}: {symptom_text(finding.symptom)} {culprit}"
 
 
 def draft_report(
-    failed: Record, finding: Finding, script: str, repeats: bool, releases: Sequence[str]
+    failed: Record, finding: Finding, script: str, repeats: bool | None, explanation: Sequence[str]
 ) -> str:
-    runtime = failed.runtimes.runtime
-    environment = runtime.to_json() | runtime.environment
+    runtime = failed.runtime
+    environment = msgspec.structs.asdict(runtime.build) | runtime.environment
     if failed.runtimes.are_two:
-        environment["expected outputs from"] = str(failed.runtimes.baseline)
-    repetition = "repeats" if repeats else "did NOT repeat"
-    untried = "No other release was tried: `ort-roundtrip bisect` finds the first with the fault."
+        environment["compared with"] = str(failed.runtimes.baseline)
     sections = [
         f"# {title_of(failed.case, finding)} (ONNX Runtime {runtime.version})",
         "## Describe the issue",
-        "Neither a model's answers nor its speed should suffer from the optimizer, from where its "
-        "weights are stored, or from fixed shapes. "
-        f"This one fails at {where(failed.case, finding)}:",
+        f"{runtime.distribution} {runtime.version} gives "
+        f"{what_happened(finding.symptom, finding.stage)}:",
         fenced(finding.message),
-        *cause_lines(failed, finding),
-        f"The failure {repetition} in a fresh process. The steps:",
+        *explanation,
+        *["The failure did NOT repeat in a fresh process."] * (repeats is False),
+        "The steps:",
         fenced(case_text(failed.case), "python"),
         *_graph_section(failed.source.model),
-        "## Releases",
-        " ".join([f"Seen on {runtime.distribution} {runtime.version}.", *(releases or [untried])]),
         "## To reproduce",
         "Unpack the attached folder and run `python reproduce.py`.",
         fenced(script, "python"),

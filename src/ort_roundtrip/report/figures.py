@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ort_roundtrip.costs.figures import Figures
+from ort_roundtrip.measure.figures import Figures
 from ort_roundtrip.values.models import MIB
 
 FIGURES_FORMAT = 1
@@ -11,7 +11,7 @@ _PERCENTILES = {"Min": 0, "Max": 1, "P50": 0.5, "P90": 0.9, "P95": 0.95, "P99": 
 
 
 def figures_text(figures: Figures) -> Iterator[str]:
-    """With the labels and units of onnxruntime_perf_test, for the scripts that read those."""
+    """Use the labels and units of onnxruntime_perf_test, for the scripts that read those."""
     yield f"Session creation time cost: {figures.creation:g} s"
     if figures.first_run is not None:
         yield f"First inference time cost: {figures.first_run * 1000:g} ms"

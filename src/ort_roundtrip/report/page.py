@@ -8,13 +8,12 @@ from urllib.parse import quote
 
 import jinja2
 
-from ort_roundtrip.costs.rounds import METRICS
 from ort_roundtrip.report import wording
-from ort_roundtrip.report.matrix import Matrix, Sighting
-from ort_roundtrip.report.report import Row
-from ort_roundtrip.search.coverage import Coverage, drawable_features
-from ort_roundtrip.search.reach import KERNEL, PASS, Reach
-from ort_roundtrip.text import plain
+from ort_roundtrip.report.matrix import Matrix, Occurrence
+from ort_roundtrip.text import amount_text, counted, plain, seconds_text, shortened, size_text
+from ort_roundtrip.values.coverage import KERNEL, PASS, Coverage, Reach
+from ort_roundtrip.values.outcome import TIMES
+from ort_roundtrip.values.rows import TimingRow
 
 # The plot's axis is logarithmic, from the inverse of this ratio to this ratio.
 _WIDEST_RATIO = 2
@@ -30,17 +29,17 @@ def page_of(matrix: Matrix, out: Path) -> str:
         lstrip_blocks=True,
     )
     templates.filters.update(
-        counted=wording.counted,
-        shortened=wording.shortened,
-        seconds=wording.seconds_text,
-        size=wording.size_text,
+        counted=counted,
+        shortened=shortened,
+        seconds=seconds_text,
+        size=size_text,
         nearby=wording.nearby,
         link=lambda path: _link(path, out),
         script=_script_of,
         by_comparison=_by_comparison,
         along_axis=_along_axis,
         along_wide_axis=_along_wide_axis,
-        amount=wording.amount_text,
+        amount=amount_text,
     )
     coverage = Coverage()
     for run in matrix.runs:
@@ -48,7 +47,7 @@ def page_of(matrix: Matrix, out: Path) -> str:
     return templates.get_template("page.html").render(
         reaches=_reaches(matrix),
         matrix=matrix,
-        metrics=METRICS,
+        metrics=TIMES,
         coverage=coverage.totals(),
         axes=_axes(coverage),
     )
@@ -67,20 +66,20 @@ def _link(path: Path, out: Path) -> str:
         return path.as_uri()
 
 
-def _script_of(sighting: Sighting) -> str | None:
+def _script_of(sighting: Occurrence) -> str | None:
     script = sighting.bundle and sighting.bundle / "reproduce.py"
     if script and script.is_file() and not script.is_symlink():
         return script.read_text(encoding="utf-8", errors="replace")
     return None
 
 
-def _by_comparison(timings: list[Row]) -> list[list[Row]]:
+def _by_comparison(timings: list[TimingRow]) -> list[list[TimingRow]]:
     """The metrics of each comparison together, and any with a `slower` first."""
     groups = defaultdict(list)
     for row in timings:
-        groups[row["name"], row["against"]].append(row)
+        groups[row.name, row.against].append(row)
     by_name = [groups[key] for key in sorted(groups)]
-    return sorted(by_name, key=lambda rows: all(row["verdict"] != "slower" for row in rows))
+    return sorted(by_name, key=lambda rows: all(row.verdict != "slower" for row in rows))
 
 
 def _along_axis(ratio: float) -> str:
@@ -94,18 +93,17 @@ def _along_wide_axis(ratio: float) -> str:
 
 
 def _reaches(matrix: Matrix) -> dict[str, dict[str, list[str]]]:
-    """For each runtime that generated cases ran on, over all its runs."""
+    """Sum the reach of each runtime that generated cases ran on, over all its runs."""
     reaches: dict[str, Reach] = defaultdict(Reach)
     for run in matrix.runs:
-        reaches[run.label].merge(run.report.reach.to_json())
+        reaches[run.label].merge(run.report.reach)
     return {label: reach.to_json() for label, reach in reaches.items() if reach.kernels}
 
 
-def _axes(coverage: Coverage) -> dict[str, dict[str, bool]]:
-    """For each axis of the search, whether each of its choices was met."""
-    axes: dict[str, dict[str, bool]] = defaultdict(dict)
-    met = set(coverage.partners)
-    for feature in sorted(met and met | drawable_features(), key=lambda name: (len(name), name)):
+def _axes(coverage: Coverage) -> dict[str, list[str]]:
+    """Return the choices that were met, for each axis of the search."""
+    axes: dict[str, list[str]] = defaultdict(list)
+    for feature in sorted(coverage.partners, key=lambda name: (len(name), name)):
         axis, _, choice = feature.partition("=")
-        axes[axis][choice] = feature in met
+        axes[axis].append(choice)
     return {axis: axes[axis] for axis in sorted(axes.keys() - {PASS, KERNEL})}

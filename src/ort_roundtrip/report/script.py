@@ -1,20 +1,25 @@
 """The standalone script of a finding: the lines that the worker ran, and a check."""
 
 import inspect
+import math
 import subprocess
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from ort_roundtrip.engine import compare
-from ort_roundtrip.engine.checks import expected_of
-from ort_roundtrip.engine.record import COST, Record, StepRecord
+from ort_roundtrip.checks.compare import usual_tolerance
+from ort_roundtrip.engine.opening import CLOSE
+from ort_roundtrip.engine.record import Mismatch, Record, StepRecord
 from ort_roundtrip.engine.recorder import PRELUDE
-from ort_roundtrip.engine.sessions import CLOSE
-from ort_roundtrip.report import script_checks, script_costs
+from ort_roundtrip.engine.sessions import session_script
+from ort_roundtrip.report import script_checks
+from ort_roundtrip.report.wording import what_happened
 from ort_roundtrip.runtime import remote
 from ort_roundtrip.runtime.worker import environment_of
 from ort_roundtrip.scratch import scratch_folder
-from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.arrays import arrays
+from ort_roundtrip.values.outcome import Cost, Finding
 
 _SPARE_SECONDS = 20
 _OWN_MISTAKES = ("NameError", "SyntaxError", "KeyError", "ModuleNotFoundError", "FileNotFoundError")
@@ -52,10 +57,8 @@ def run(session, feed):
 
 def standalone_script(failed: Record, finding: Finding, source: str, has_raw_outputs: bool) -> str:
     """`source` is the source model's path, from the bundle's files/ folder."""
-    check = failed.failure.check
-    summary = (
-        f"{finding.symptom} at {finding.stage}, on {failed.runtimes.runtime}: {finding.message}"
-    )
+    failure, what = failed.failure, what_happened(finding.symptom, finding.stage)
+    summary = f"{failed.runtime} gives {what}: {finding.message}"
     # wrap() turns every line break into a space, so no text from a model can leave the comment.
     printable = "".join(c if c.isprintable() else " " for c in summary[:600])
     comment = "".join(f"# {line}\n" for line in textwrap.wrap(printable, 96))
@@ -63,29 +66,22 @@ def standalone_script(failed: Record, finding: Finding, source: str, has_raw_out
     if has_raw_outputs:
         imports += "import ctypes\n"
     paragraphs = [_SET_UP.format(source=source, feeds=len(failed.feeds))]
-    if check.startswith("check_outputs"):
-        imports += "from typing import NamedTuple\n"
-        comparison = inspect.getsource(compare)
-        functions.append(comparison[comparison.index("class ") :])
-        functions.append(inspect.getsource(script_checks.check_outputs))
-        paragraphs.append(_expected(failed))
-    elif check.startswith("check_layout"):
+    steps = [*failed.stage.script, *_while_open(failed.last), failure.check]
+    if failure.mismatch:
+        functions += _sources(arrays, script_checks.check_output)
+        paragraphs.append(_expected(failed, failure.mismatch))
+        steps.append(_output_check(failed, failure.mismatch))
+    elif failure.cost:
+        functions = _sources(script_checks.cost_of, script_checks.check_cost)
+        earlier = () if failure.cost.against == "step" else failed.stage.script
+        steps = [*earlier, _cost_check(failed, failure.cost)]
+    elif not failure.check:
+        steps = [*failed.stage.script, *failed.last.lines]
+    elif failure.symptom == "bad-layout":
         imports += "import onnx\n"
-        functions.append(inspect.getsource(script_checks.tensors_in))
-        functions.append(inspect.getsource(script_checks.check_layout))
-    steps = [
-        *failed.stage.script,
-        *(_while_open(failed.last) if check else failed.last.lines),
-        check,
-    ]
-    if finding.stage == COST:
-        functions = [inspect.getsource(f) for f in (script_costs.cost_of, script_costs.check_cost)]
-        steps = [*(() if "against=step" in finding.facts else failed.stage.script), check]
-    elif finding.symptom == "slower":
-        functions.append(inspect.getsource(script_checks.check_speed))
-        steps = [check]
+        functions += _sources(script_checks.tensors_in, script_checks.check_layout)
     if finding.symptom == "hang":
-        seconds = failed.runtimes.timeout_for(failed.source)
+        seconds = failed.timeout
         steps.insert(
             0, f"import faulthandler\nfaulthandler.dump_traceback_later({seconds}, exit=True)"
         )
@@ -102,28 +98,44 @@ def _while_open(done: StepRecord) -> tuple[str, ...]:
 
 
 def expecting_step(failed: Record) -> StepRecord | None:
-    """The run that gave the expected outputs, if a script can make it again."""
-    if failed.failure.expected:
-        return None
-    if failed.last.step:
-        return None if failed.runtimes.are_two or failed.stage.expected else failed.baseline
-    return failed.steps[0] if len(failed.steps) > 1 else None
+    """Return the run that gave the expected outputs, if a script can make it again."""
+    runs = {"control": failed.steps[0], "untouched": failed.untouched_run}
+    return runs.get(failed.failure.basis or "")
 
 
-def _expected(failed: Record) -> str:
+def _expected(failed: Record, mismatch: Mismatch) -> str:
+    index = list(failed.feeds).index(mismatch.sizes)
     if done := expecting_step(failed):
-        keeping = "expected, its_session = dict(outputs), session\n"
-        return "\n".join([f"# The {done.name}.", *_while_open(done), keeping])
-    indices = [list(failed.feeds).index(sizes) for sizes in expected_of(failed)]
-    return f"expected = {{i: load(f'expected-{{i}}.npz') for i in {indices}}}\n"
+        keeping = f"expected, its_session = dict(outputs)[{index}], session\n"
+        return "\n".join(["# The expected outputs.", *_while_open(done), keeping])
+    return f"expected = load('expected-{index}.npz')\n"
+
+
+def _output_check(failed: Record, mismatch: Mismatch) -> str:
+    """A script cannot estimate rounding. So that it passes once fixed, it allows half the fault."""
+    want = dict(arrays(mismatch.expectation.outputs[mismatch.sizes])).get(mismatch.output)
+    relative = 0 if want is None else usual_tolerance(mismatch.output, want).relative / 2
+    absolute = mismatch.gap / 2 if math.isfinite(mismatch.gap) else relative
+    runs = f"[got for at, got in outputs if at == {list(failed.feeds).index(mismatch.sizes)}]"
+    return f"check_output({runs}, expected, {mismatch.output!r}, {relative}, {absolute:.3g})"
+
+
+def _cost_check(failed: Record, cost: Cost) -> str:
+    stages = {"before": failed.previous} if cost.against == "step" else {}
+    lines = []
+    for name, stage in (stages := stages | {"after": failed.stage}).items():
+        opening = session_script(failed, stage, more_options=["prepare(options)"])
+        body = textwrap.indent("\n".join([*opening, "return session"]), "    ")
+        lines.append(f"def {name}(prepare):\n{body}\n")
+    feed = f"feeds[{list(failed.feeds).index(failed.main_sizes)}]"
+    arguments = f"{feed}, {cost.metric!r}, {cost.margin}, {cost.baseline_value}"
+    return "\n".join([*lines, f"check_cost([{', '.join(stages)}], {arguments})"])
 
 
 def script_shows(bundle: Path, failed: Record) -> bool | None:
-    """Run a bundle's script, as its reader will. None if that tells nothing."""
-    runtime = failed.runtimes.runtime
-    if failed.failure.symptom == "slower" and "untouched()" in failed.failure.check:
-        return None
-    others = [failed.runtimes.baseline.interpreter.path] * (failed.last.name == COST)
+    """Run a bundle's script, as its reader will. Return None if that tells nothing."""
+    runtime = failed.runtime
+    others = [failed.runtimes.baseline.interpreter.path] * bool(failed.failure.cost)
     with scratch_folder("script") as scratch:
         try:
             done = subprocess.run(
@@ -131,10 +143,14 @@ def script_shows(bundle: Path, failed: Record) -> bool | None:
                 capture_output=True,
                 cwd=scratch,
                 env=environment_of(runtime.interpreter, str(scratch)),
-                timeout=failed.runtimes.timeout_for(failed.source) + _SPARE_SECONDS,
+                timeout=failed.timeout + _SPARE_SECONDS,
             )
         except subprocess.TimeoutExpired:
             return None
     last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     is_own_mistake = last.startswith(_OWN_MISTAKES) and last[:12] not in failed.failure.message
     return done.returncode != 0 and not is_own_mistake
+
+
+def _sources(*functions: Callable[..., Any]) -> list[str]:
+    return [inspect.getsource(function) for function in functions]

@@ -1,6 +1,6 @@
 """Functions whose source goes into standalone scripts.
 
-They may use only os, numpy, onnx, and the comparison that a script carries too.
+They may use only os, numpy, onnx, and `arrays`, which a script carries too.
 """
 
 import os
@@ -9,43 +9,23 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ort_roundtrip.engine.compare import Tolerance, first_difference
+from ort_roundtrip.values.arrays import arrays
 
 
-def check_outputs(outputs: Any, expected: Any, allowed: Any, unsteady: Any) -> None:
-    def tolerance(name: str, want: Any) -> Tolerance:
-        return Tolerance(*allowed.get(name, ()))
-
-    for index, got in outputs:
-        found = index in expected and first_difference(expected[index], got, tolerance, unsteady)
-        assert not found, found
-
-
-def check_speed(openers: Any, run: Any, metric: str, margin: float) -> None:
-    """Given one way to open a session, print its time. Given two, the second is no slower."""
-    from time import perf_counter
-
-    def seconds(opener: Any) -> float:
-        marks = [perf_counter()]
-        session = opener()
-        for _ in range(6):
-            marks.append(perf_counter())
-            run(session)
-        load, first, *steady = np.diff([*marks, perf_counter()])
-        first += load if len(openers) == 2 else 0
-        return float({"load": load, "first-run": first, "run": np.median(steady)}[metric])
-
-    rounds = np.array([[seconds(opener) for opener in openers] for _ in range(30)])
-    for opener, median in zip(openers, np.median(rounds, axis=0)):  # noqa: B905 (Python 3.9)
-        print(f"{metric}, {opener.__name__}: {median * 1000:.3f} ms")
-    if len(openers) == 1:
-        raise SystemExit("Run this on the faster runtime too, and compare the two times.")
-    ratio = np.median(rounds[:, 1] / rounds[:, 0])
-    assert ratio <= margin, f"{metric} takes {ratio:.2f} times as long after the step"
+def check_output(runs: Any, expected: Any, name: str, rtol: float, atol: float) -> None:
+    want = dict(arrays(expected)).get(name)
+    for got in (dict(arrays(outputs)).get(name) for outputs in runs):
+        assert got is not None, f"{name} is missing"
+        assert want is not None, f"{name} was not expected"
+        assert (got.shape, got.dtype) == (want.shape, want.dtype), f"{got.dtype}{got.shape}"
+        if want.dtype.kind == "f" or (want.dtype.kind in "iu" and want.itemsize == 1):
+            np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, atol)
+        else:
+            np.testing.assert_array_equal(got, want)
 
 
 def tensors_in(message: Any, name: str = "") -> Any:
-    """Each tensor at any depth, after the name that the graph knows it by."""
+    """Yield each tensor at any depth, after the name that the graph knows it by."""
     if isinstance(message, onnx.TensorProto):
         yield name or message.name, message
     elif hasattr(message, "ListFields"):
@@ -115,3 +95,86 @@ def check_layout(path: str, problem: str, name: str, before: str) -> None:
         ends[file] = max(end, ends.get(file, 0))
     if problem == "unreferenced":
         assert size(path) == sum(ends.values()), "a data file ends in unused bytes"
+
+
+def check_cost(openers: Any, feed: Any, metric: str, margin: float, recorded: Any) -> None:
+    """Given two ways to open a session, the second costs no more. Given one, it costs no more
+    than in the Python that the command line names, or else than was `recorded` there.
+    """
+    import subprocess
+    import sys
+
+    def cost_in(python: str, index: int) -> float:
+        command = [python, os.path.abspath(__file__), "--measure", str(index)]
+        return float(subprocess.check_output(command).split()[-1])
+
+    if "--measure" in sys.argv:
+        print(cost_of(openers[int(sys.argv[-1])], feed, metric))
+        raise SystemExit
+    new = cost_of(openers[-1], feed, metric)
+    if len(openers) == 1 and len(sys.argv) == 1 and recorded is None:
+        raise SystemExit(f"{metric}: {new:g} s. To compare, name the faster runtime's Python.")
+    pythons = [sys.executable] if len(openers) == 2 else sys.argv[1:]
+    old = cost_in(pythons[0], 0) if pythons else recorded
+    print(f"{metric}: {new:g} against {old:g}")
+    assert new <= old * margin, f"{metric} has grown from {old:g} to {new:g}"
+
+
+def cost_of(opener: Any, feed: Any, metric: str) -> float:
+    """Seconds, bytes or nodes. The memory is read as Linux gives it."""
+    import tempfile
+    import timeit
+
+    def peak() -> int:
+        with open("/proc/self/status") as status:
+            return 1024 * int(status.read().partition("VmHWM:")[2].split()[0])
+
+    def run(session: Any) -> None:
+        try:
+            session.run(None, feed)
+        except RuntimeError as error:
+            # It has run, but numpy lacks the type of an output.
+            if "numpy" not in str(error).lower():
+                raise
+
+    def plain() -> Any:
+        return opener(lambda options: None)
+
+    if metric in ("load", "first-run", "run"):
+        session = plain()
+        actions = {"load": plain, "first-run": lambda: run(plain()), "run": lambda: run(session)}
+        timer = timeit.Timer(actions[metric])
+        return min(timer.repeat(repeat=max(3, min(50, int(0.05 / timer.timeit(1)))), number=1))
+    if metric.endswith("memory"):
+        import ctypes
+
+        # Have the code resident, and large blocks freed at once, as they are at first.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(-3, 1 << 17)
+        run(plain())
+        libc.malloc_trim(0)
+        with open("/proc/self/clear_refs", "w") as counters:
+            counters.write("5")
+        idle, session = peak(), plain()
+        if metric == "run-memory":
+            with open("/proc/self/clear_refs", "w") as counters:
+                counters.write("5")
+            run(session)
+        return peak() - idle
+
+    def count(graph: Any) -> int:
+        inner = (each.g for node in graph.node for each in node.attribute if each.HasField("g"))
+        return len(graph.node) + sum(map(count, inner))
+
+    def saving(options: Any) -> None:
+        options.optimized_model_filepath = os.path.join(folder, "model.onnx")
+        key = "session.optimized_model_external_initializers_file_name"
+        options.add_session_config_entry(key, "saved.data")
+
+    with tempfile.TemporaryDirectory() as folder:
+        opener(saving)
+        if metric == "saved-bytes":
+            return sum(os.path.getsize(os.path.join(folder, name)) for name in os.listdir(folder))
+        import onnx
+
+        return count(onnx.load(os.path.join(folder, "model.onnx"), load_external_data=False).graph)

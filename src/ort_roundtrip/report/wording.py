@@ -5,31 +5,19 @@ import re
 import shlex
 import subprocess
 import textwrap
-from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-from ort_roundtrip.engine.record import CONTROL, COST, Record
-from ort_roundtrip.text import plain
-from ort_roundtrip.triage.causes import gist
-from ort_roundtrip.triage.experiments import worded
+from ort_roundtrip.text import plain, shortened
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Mutant
-from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.outcome import CONTROL, COST, OPTIMIZED, TIMING, Finding
+from ort_roundtrip.values.rows import FindingRow
 
 _LONGEST_GRAPH = 10_000
-_CPP_FUNCTION = re.compile(
-    r"/onnxruntime_src/\S*/(\S+:\d+) [^(]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^]]*\])?"
-)
-
-
-def headline(message: str) -> str:
-    """The innermost error, with only the file and line of the C++ function that raised it."""
-    return _CPP_FUNCTION.sub(r"\1", gist(message))
 
 
 def nearby(path: Path) -> str:
-    """From the working folder, if it is inside that."""
+    """Return the path from the working folder, if it is inside that."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
@@ -37,90 +25,48 @@ def command_line(*words: str) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
-def replay_command(out: Path, row: Mapping[str, Any]) -> str:
-    """For a finding of the report in `out`."""
-    bundle = nearby(out / row["bundle"])
-    return command_line("ort-roundtrip", "replay", bundle, *row.get("replay_options", ()))
+def replay_command(out: Path, row: FindingRow) -> str:
+    """Return the command that replays a finding of the report in `out`."""
+    bundle = nearby(out / (row.bundle or ""))
+    return command_line("ort-roundtrip", "replay", bundle, *row.replay_options)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+_SYMPTOMS = {
+    "crash": "a crash",
+    "hang": "a hang",
+    "error": "an error",
+    "wrong-value": "wrong values",
+    "wrong-shape": "a wrong shape",
+    "bad-layout": "a damaged file",
+    "slower": "a slowdown",
+    "larger": "a growth",
+}
+_STAGES = {
+    CONTROL: "from the original model, with the optimizer off",
+    OPTIMIZED: "from the original model, with the optimizer on",
+}
 
 
-def shortened(text: str, longest: int) -> str:
-    return text if len(text) <= longest else f"{text[: longest - 3]}..."
+def symptom_text(symptom: str) -> str:
+    return _SYMPTOMS.get(symptom, symptom)
 
 
-def size_text(size: int) -> str:
-    for unit, name in ((10**9, "GB"), (10**6, "MB"), (10**3, "kB")):
-        if size >= unit:
-            return f"{size / unit:.1f} {name}"
-    return f"{size} B"
-
-
-def seconds_text(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
-
-
-def timing_text(row: Mapping[str, Any]) -> str:
-    """For a timing of a report."""
-    basis = "before the step" if row["against"] == "step" else "on the baseline runtime"
-    return (
-        f"{row['name']}: {row['metric']} takes {row['ratio']:.2f} times as long as {basis} "
-        f"({row['low']:.2f} to {row['high']:.2f}; the margin is {row['margin']:g})\n"
-        f"{seconds_text(row['seconds'])} against {seconds_text(row['baseline_seconds'])}; peak "
-        f"memory {size_text(row['peak_bytes'])} against {size_text(row['baseline_peak_bytes'])}"
-    )
-
-
-def cost_text(row: Mapping[str, Any]) -> str:
-    """For a cost of a report."""
-    basis = "before the step" if row["against"] == "step" else "on the baseline runtime"
-    new, old = (amount_text(row["metric"], row[key]) for key in ("value", "baseline_value"))
-    return (
-        f"{row['name']}: {row['metric']} is {row['ratio']:.2f} times what it is {basis}\n"
-        f"{new} against {old}"
-    )
-
-
-def growth_text(row: Mapping[str, Any]) -> str:
-    """For a timing or a cost of the sweep. What is at fault can be long, so it comes last."""
-    metric, keys, interval = row["metric"], ("value", "baseline_value"), ""
-    if "seconds" in row:
-        keys, interval = (
-            ("seconds", "baseline_seconds"),
-            f" ({row['low']:.2f} to {row['high']:.2f})",
-        )
-    new, old = (amount_text(metric, row[key]) for key in keys)
-    basis = "before the step" if row["against"] == "step" else "on the baseline"
-    return f"{metric} x{row['ratio']:.2f}{interval}, {new} against {old} {basis}: {row['name']}"
-
-
-def amount_text(metric: str, value: float) -> str:
-    if metric == "nodes":
-        return counted(int(value), "node")
-    return size_text(int(value)) if metric.endswith(("memory", "bytes")) else seconds_text(value)
-
-
-def where(case: Case, finding: Finding) -> str:
-    if finding.stage == "timing":
-        return "the timing"
-    if finding.stage == COST:
-        return "the cost sweep"
-    if finding.steps_begun:
-        return f"step {finding.steps_begun} of {len(case.steps)} ({finding.stage})"
-    optimizer = " with the optimizer off" if finding.stage == "control" else ""
-    return f"the {finding.stage} (the untouched model{optimizer})"
+def what_happened(symptom: str, stage: str) -> str:
+    """Return a phrase such as "wrong values from the original model, with the optimizer on"."""
+    if stage in (TIMING, COST):
+        return symptom_text(symptom)
+    return f"{symptom_text(symptom)} {_STAGES.get(stage, f'in the {stage} step')}"
 
 
 def case_text(case: Case) -> str:
-    """As Python, to paste into a test."""
+    """Return the case as Python, to paste into a test."""
     lines = []
     for name, value in case.non_default().items():
         if name == "steps":
             lines += ["steps=(", *(f"    {step!r}," for step in value), "),"]
         elif isinstance(value, Mutant):
-            lines += ["model=Mutant(", textwrap.indent(_mutant_text(value), "    "), "),"]
+            opening = f"model={type(value).__name__}("
+            lines += [opening, textwrap.indent(_mutant_text(value), "    "), "),"]
         else:
             lines.append(f"{name}={value!r},")
     return "Case(\n" + textwrap.indent("\n".join(lines), "    ") + "\n)"
@@ -137,18 +83,10 @@ def _mutant_text(mutant: Mutant) -> str:
 
 def finding_text(case: Case, finding: Finding) -> str:
     message = textwrap.indent(plain(finding.message), "    ")
-    return f"{finding.symptom} at {where(case, finding)}:\n{message}"
-
-
-def cause_lines(failed: Record, finding: Finding) -> Iterator[str]:
-    """What the experiments showed."""
-    if finding.passes:
-        yield f"It goes away with {', '.join(finding.passes)} turned off."
-    if finding.cures:
-        yield f"It goes away {'; or '.join(map(worded, finding.cures))}."
-    is_silent = finding.symptom.startswith("wrong-") and failed.last.name != CONTROL
-    if is_silent and failed.source.is_generated and not failed.reference:
-        yield "No reference could judge this model, so the expected values are ORT's own."
+    what = what_happened(finding.symptom, finding.stage)
+    is_step = finding.steps_begun and not finding.cost
+    place = f" (step {finding.steps_begun} of {len(case.steps)})" if is_step else ""
+    return f"{what[0].upper()}{what[1:]}{place}:\n{message}"
 
 
 def fenced(text: str, language: str = "text") -> str:

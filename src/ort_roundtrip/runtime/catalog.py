@@ -1,9 +1,10 @@
 """Ask a runtime which operators, schemas and kernels it has."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx
 
+from ort_roundtrip.generate.schemas import Catalog, Kernel, Signature
 from ort_roundtrip.runtime.runtime import Runtime
 
 _SECONDS = 120
@@ -55,33 +56,6 @@ def kernel_name(domain: str, operator: str) -> str:
     """Return the operator's name, after `nchwc.` or `nhwc.` for a kernel of that layout."""
     layout = domain.rpartition(".")[2]
     return f"{layout}.{operator}" if layout in ("nchwc", "nhwc") else operator
-
-
-class Signature(NamedTuple):
-    """A signature is one version of an operator, as a runtime's schema has it."""
-
-    since: int
-    # The type variable or the type of each input. The last one may stand for many.
-    inputs: list[str]
-    fewest_inputs: int
-    most_inputs: int
-    fewest_outputs: int
-    # Whether each is required.
-    attributes: dict[str, bool]
-    types: dict[str, list[str]]
-
-
-class Kernel(NamedTuple):
-    first: int
-    last: int
-    types: dict[str, list[str]]
-
-
-class Catalog(NamedTuple):
-    """A catalog is keyed by an operator's name, after its domain unless that is ONNX's own."""
-
-    signatures: dict[str, list[Signature]]
-    kernels: dict[str, list[Kernel]]
 
 
 _CATALOG = """\

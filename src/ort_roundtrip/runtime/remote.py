@@ -190,6 +190,13 @@ def _describe_runtime() -> dict[str, Any]:
     }
 
 
+def _fill_new_memory(byte: int) -> None:
+    """Have glibc fill each block that it hands out or takes back. With 0 it stops."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        perturb = -6
+        mallopt(perturb, byte)
+
+
 @functools.lru_cache(maxsize=512)
 def _compiled(script: str) -> CodeType:
     return compile(script, "<string>", "exec")
@@ -207,7 +214,7 @@ def serve() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     home = os.getcwd()  # noqa: PTH109
     shared = {"describe_runtime": _describe_runtime, "run": run, "os": os, "np": np}
-    shared["compiled"] = _compiled
+    shared.update(compiled=_compiled, fill_new_memory=_fill_new_memory)
     names: dict[str, Any] = dict(shared)
     while True:
         try:

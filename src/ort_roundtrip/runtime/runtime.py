@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import TracebackType
 from typing import Self
 
 import numpy as np
@@ -23,6 +22,7 @@ from ort_roundtrip.runtime.providers import (
 )
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.worker import Worker, WorkerFault
+from ort_roundtrip.values.rows import Build
 
 _START_SECONDS = 120
 _FIND_PLUGIN = """\
@@ -77,19 +77,14 @@ class Runtime:
     def __str__(self) -> str:
         return f"{self.distribution} {self.version} on {self.provider.name}"
 
-    def to_json(self) -> dict[str, str]:
-        return {
-            "distribution": self.distribution,
-            "version": str(self.version),
-            "provider": self.provider.name,
-        }
+    @property
+    def build(self) -> Build:
+        return Build(self.distribution, str(self.version), self.provider.name)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.worker.stop()
 
 

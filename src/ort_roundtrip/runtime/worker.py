@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ort_roundtrip import stopping
 from ort_roundtrip.errors import InputError, Unsupported
@@ -64,6 +64,12 @@ class Worker:
         self._interpreter = interpreter
         self._process: subprocess.Popen[bytes] | None = None
         self._resources = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
 
     def call(self, script: str, timeout: float, reset: bool = False, **values: Any) -> Any:
         """Run `script` with `values` in scope, and return what it assigns to `result`."""

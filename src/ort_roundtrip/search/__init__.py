@@ -1,1 +1,1 @@
-"""Draw cases, and keep count of what was covered."""
+"""Choose the cases to run: Hypothesis's draws, mutants, the open search and the cost sweep."""

@@ -14,10 +14,10 @@ from hypothesis.internal.conjecture.data import ConjectureData
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 from hypothesis.strategies import SearchStrategy
 
-from ort_roundtrip.search.coverage import Coverage
 from ort_roundtrip.search.draw import Pick
 from ort_roundtrip.search.focus import Focus
 from ort_roundtrip.search.themes import THEMES, emphasis
+from ort_roundtrip.values.coverage import Coverage
 
 T = TypeVar("T")
 
@@ -100,7 +100,7 @@ class Guide(HypothesisProvider):
 
 
 class Drawn(SearchStrategy[T]):
-    """What `function(pick, *arguments)` draws, with none of the features in `avoided`."""
+    """A strategy that calls `function(pick, *arguments)`, and draws no feature in `avoided`."""
 
     def __init__(
         self, function: Callable[..., T], *arguments: Any, avoided: set[str] | None = None

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
-import ort_roundtrip.graphs.blocks  # noqa: F401 (registers the blocks)
-from ort_roundtrip.engine.in_place import IN_PLACE
+import ort_roundtrip.generate.blocks  # noqa: F401 (registers the blocks)
 from ort_roundtrip.engine.run import is_well_formed
-from ort_roundtrip.engine.sessions import LOADS
-from ort_roundtrip.engine.steps.fix_shapes import REWRITES, TAKES_NO_ZERO
+from ort_roundtrip.engine.sessions import IN_PLACE, LOADS
+from ort_roundtrip.engine.steps.fix_shapes import INPUTS_ONLY, REWRITES, TAKES_NO_ZERO
 from ort_roundtrip.engine.steps.move import FOLDER_LAYOUTS
-from ort_roundtrip.graphs.features import feature
-from ort_roundtrip.graphs.owners import OWNERS
-from ort_roundtrip.graphs.registry import BLOCKS
+from ort_roundtrip.generate.features import feature
+from ort_roundtrip.generate.owners import OWNERS
+from ort_roundtrip.generate.registry import BLOCKS
 from ort_roundtrip.values.base import Value
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Block, Recipe
@@ -41,7 +40,7 @@ SHAPES = {
 
 class Pick(Protocol):
     def __call__(self, features: Sequence[str] | None, choices: Sequence[T]) -> T:
-        """One of `choices`. `features` names each; None marks a choice that is not a feature."""
+        """Return one of `choices`, which `features` names unless it is None."""
 
 
 def _axis(pick: Pick, tag: str, name: str, choices: Sequence[T]) -> T:
@@ -58,7 +57,7 @@ def _how_many(pick: Pick, what: str, counts: Sequence[int]) -> int:
 
 
 def _load(pick: Pick) -> str:
-    """Those that use the weights in place are drawn by routes.py."""
+    """Draw a load route. routes.py draws the ones that use the weights in place."""
     return _axis(pick, "", "load", ["path", "path", *(n for n in LOADS if n not in IN_PLACE)])
 
 
@@ -131,7 +130,8 @@ def draw_compile(pick: Pick) -> Compile:
 
 
 def draw_fix_shapes(pick: Pick, route: str | None = None) -> FixShapes:
-    route = route or _axis(pick, "fix-shapes", "route", ["ours", *REWRITES])
+    routes = ["ours", *(name for name in REWRITES if name != INPUTS_ONLY)]
+    route = route or _axis(pick, "fix-shapes", "route", routes)
     sizes = [s for s in FixShapes.axes()["sizes"] if 0 not in s or route not in TAKES_NO_ZERO]
     return FixShapes(route, _axis(pick, "fix-shapes", "sizes", sizes))
 

@@ -1,17 +1,28 @@
-"""What `--ort-focus` aims at."""
+"""What `--ort-focus` aims at, and which patterns the gate takes under it."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import cache
+from itertools import product
 
+from packaging.version import Version
+
+from ort_roundtrip.checks.run import run_case
+from ort_roundtrip.engine.record import Runtimes
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.model import generate
-from ort_roundtrip.graphs.mutations.session import SESSION_OPTIONS
-from ort_roundtrip.graphs.patterns import FORMER_NAMES, Pattern, patterns
-from ort_roundtrip.graphs.registry import BLOCKS
+from ort_roundtrip.generate.as_written import pattern_case
+from ort_roundtrip.generate.model import generate
+from ort_roundtrip.generate.mutations.session import SESSION_OPTIONS
+from ort_roundtrip.generate.patterns import FORMER_NAMES, Pattern, patterns
+from ort_roundtrip.generate.registry import BLOCKS
+from ort_roundtrip.runtime.catalog import kernels_of
 from ort_roundtrip.search.routes import OF_STORAGE, ROUTES, focus_words
 from ort_roundtrip.search.themes import SHAPE_THEMES, STORAGE_THEMES
 from ort_roundtrip.storage.walk import bodies
+from ort_roundtrip.triage.reaching import passes_and_kernels
+from ort_roundtrip.triage.run import Run
+from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Block, Recipe
 
 _AREAS = ("storage", "shapes", "optimizer", "routes")
@@ -22,6 +33,9 @@ _ROUTE_LEAN, _STORAGE_LEAN = 3000.0, 4.0
 
 # For each pattern, the passes that it fires and the kernels that it runs on this runtime.
 Survey = Callable[[], Mapping[str, Collection[str]]]
+# Squared, so that the quick profile takes one of each pattern, and the thorough one all.
+_EXAMPLES_SQUARED_PER_MUTANT = 100
+_MUTANTS_IN_FOCUS_PER_EXAMPLE = 50
 
 
 @dataclass(frozen=True)
@@ -81,7 +95,7 @@ def _words_of(pattern: Pattern) -> set[str]:
 
 
 def _operators_of(kind: str) -> set[str]:
-    """With each choice of each of the block's options."""
+    """Return the operators that a kind of block builds, over all its options."""
     dtype, options = BLOCKS[kind].dtypes[0], BLOCKS[kind].options
     choices = [(), *(((name, value),) for name in options for value in set(options[name]))]
     recipes = (Recipe((Block(kind, dtype=dtype, options=choice),)) for choice in choices)
@@ -102,3 +116,51 @@ def _no_such(word: str, known: set[str]) -> str:
         f"--ort-focus: no generated model reaches {word!r}.{offer} It takes an operator, "
         f"a pass or rule, a route, a session option's key, or one of {', '.join(_AREAS)}."
     )
+
+
+@cache
+def focus_of_run(run: Run) -> Focus:
+    words, runtimes = run.settings.focus, run.runtimes
+    swept = kernels_of(runtimes.runtime) if words and runtimes.are_two else ()
+    return focus_of(words, lambda: _survey(runtimes.alone(runtimes.runtime)), swept)
+
+
+def _survey(runtimes: Runtimes) -> dict[str, set[str]]:
+    """Return the passes and the kernels that each pattern reaches, with free shapes or fixed."""
+    reached: dict[str, set[str]] = {name: set() for name in patterns()}
+    for (name, pattern), shapes in product(patterns().items(), ("declared", "static")):
+        with run_case(pattern_case(pattern, runtimes.runtime.version, shapes), runtimes) as record:
+            kernels = passes_and_kernels(record)[1] if record.is_complete else ()
+            reached[name].update(record.passes, kernels)
+    return reached
+
+
+def corpus(focus: Focus, seed: int, version: Version) -> dict[str, Case]:
+    """Return a case of each pattern in focus, or else of the fewest that fire every rewrite."""
+    names = focus.patterns if focus.words else _covering()
+    return {name: replace(pattern_case(patterns()[name], version), seed=seed) for name in names}
+
+
+def families(focus: Focus) -> dict[str, list[str]]:
+    """The patterns in focus, by the first word of their names."""
+    found: dict[str, list[str]] = {}
+    for name in focus.patterns:
+        found.setdefault(name.partition("_")[0], []).append(name)
+    return found
+
+
+def mutants_per_pattern(focus: Focus, examples: int) -> int:
+    """A narrow focus leaves time for more of them. `examples` is the profile's count."""
+    if not focus.words:
+        return examples**2 // _EXAMPLES_SQUARED_PER_MUTANT
+    return examples * _MUTANTS_IN_FOCUS_PER_EXAMPLE // len(focus.patterns)
+
+
+def _covering() -> list[str]:
+    """Return, for each pass and rule, the first pattern that names it."""
+    first = {
+        rewrite: name
+        for name, pattern in reversed([*patterns().items()])
+        for rewrite in (*pattern.passes, *pattern.rules)
+    }
+    return sorted(set(first.values()))

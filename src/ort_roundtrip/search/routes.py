@@ -5,7 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ort_roundtrip.engine import in_place, serving
+from ort_roundtrip.engine import serving
+from ort_roundtrip.engine.sessions import (
+    BORROWING_KEY,
+    BYTES_KEY,
+    IN_PLACE,
+    INITIALIZERS_KEY,
+    MAPPING_KEY,
+)
 from ort_roundtrip.engine.steps.save import RUNTIME_OPTIMIZATION_KEYS
 from ort_roundtrip.search import draw
 from ort_roundtrip.search.draw import Pick, vary
@@ -43,7 +50,7 @@ class Route(NamedTuple):
 
 
 def _stored(pick: Pick) -> tuple[Step, ...]:
-    """What comes before a route that has no need of any one format."""
+    """Draw the steps before a route that works with any format."""
     way = pick(None, ("external", "external", "external", "inline", "fixed", "saved"))
     if way == "saved":
         return (draw.draw_ort_save(pick),)
@@ -110,7 +117,7 @@ def _through_tool(name: str, pick: Pick, case: Case) -> Case:
 
 
 def _for_tools(block: Block) -> Block:
-    """They know neither sparse tensors nor functions."""
+    """Fit a block to ORT's Python tools, which know neither sparse tensors nor functions."""
     holder = Block.holder if "sparse" in block.holder else block.holder
     return replace(block, holder=holder, owners=tuple(o for o in block.owners if o != "function"))
 
@@ -129,17 +136,13 @@ def _load(name: str, how: Callable[[str, Pick, Case], Case], *keys: str, share: 
 
 
 ROUTES = {
-    "ort-bytes": _load(
-        "ort-bytes", _from_ort_format, in_place.BYTES_KEY, in_place.INITIALIZERS_KEY, share=3
-    ),
-    "ort-mapped": _load(
-        "ort-mapped", _from_ort_format, in_place.MAPPING_KEY, in_place.INITIALIZERS_KEY
-    ),
+    "ort-bytes": _load("ort-bytes", _from_ort_format, BYTES_KEY, INITIALIZERS_KEY, share=3),
+    "ort-mapped": _load("ort-mapped", _from_ort_format, MAPPING_KEY, INITIALIZERS_KEY),
     "runtime-optimizations": Route(
         "save.runtime_optimizations=True", _runtime_optimizations, RUNTIME_OPTIMIZATION_KEYS, 2
     ),
-    "borrowed-files": _load("borrowed-files", _from_memory, in_place.BORROWING_KEY),
-    "borrowed-arrays": _load("borrowed-arrays", _from_memory, in_place.BORROWING_KEY),
+    "borrowed-files": _load("borrowed-files", _from_memory, BORROWING_KEY),
+    "borrowed-arrays": _load("borrowed-arrays", _from_memory, BORROWING_KEY),
     "shared-initializers": Route("load=shared-initializers", _shared, share=3),
     "adapter": Route("reload.run=adapter", _adapter, share=2),
     "io-binding": _run("io-binding", share=3),
@@ -169,12 +172,12 @@ STEP_KEYS = {
     "session.save_external_prepacked_constant_initializers": (*_SAVED, "save.prepacks=True"),
 }
 # Those on which the weights take a way of their own.
-OF_STORAGE = (*in_place.IN_PLACE, "runtime-optimizations", "adapter", *Tool.axes()["name"])
+OF_STORAGE = (*IN_PLACE, "runtime-optimizations", "adapter", *Tool.axes()["name"])
 _NAMES = [name for name, route in ROUTES.items() for _ in range(route.share)]
 
 
 def focus_words() -> dict[str, set[str]]:
-    """Each word that aims at routes, with the features that it makes likelier."""
+    """Map each --ort-focus word that aims at routes to the features that it makes likelier."""
     words = {key: set(features) for key, features in STEP_KEYS.items()}
     for name, route in ROUTES.items():
         for word in ("routes", name, *route.keys):

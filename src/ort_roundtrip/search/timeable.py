@@ -16,7 +16,7 @@ _SIZES = (MIB // 4, MIB // 2, MIB)
 
 
 def timeable_models(seed: int, draws: int) -> dict[str, Recipe]:
-    """By name: from many small weights to a large one, and then some that the seed draws."""
+    """Return models by name: many small weights, a few large ones, and some that the seed draws."""
     rng = random.Random(f"timings/{seed}")
 
     def pick(features: Sequence[str] | None, choices: Sequence[T]) -> T:

@@ -6,14 +6,14 @@ from functools import cache
 from random import Random
 from typing import NamedTuple
 
-import ort_roundtrip.graphs.mutations  # noqa: F401 (registers the mutations)
-from ort_roundtrip.graphs.mutations.registry import MUTATIONS, Change, Parent, Setting
-from ort_roundtrip.graphs.mutations.session import at_opset
-from ort_roundtrip.graphs.mutations.shapes import SQUARED, equal_sizes, resized
-from ort_roundtrip.graphs.patterns import patterns
-from ort_roundtrip.graphs.schemas import Schema
-from ort_roundtrip.graphs.sketch import Sketch, sketch_of
-from ort_roundtrip.graphs.sketch_text import checked, text_of
+import ort_roundtrip.generate.mutations  # noqa: F401 (registers the mutations)
+from ort_roundtrip.generate.mutations.registry import MUTATIONS, Change, Parent, Setting
+from ort_roundtrip.generate.mutations.session import at_opset
+from ort_roundtrip.generate.mutations.shapes import SQUARED, equal_sizes, resized
+from ort_roundtrip.generate.patterns import patterns
+from ort_roundtrip.generate.schemas import Schema
+from ort_roundtrip.generate.sketch import Sketch, sketch_of
+from ort_roundtrip.generate.sketch_text import checked, text_of
 
 # How often a mutant gets equal dimensions though it is valid without.
 _SHARE_SQUARED = 0.1

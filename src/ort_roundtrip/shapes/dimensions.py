@@ -10,13 +10,13 @@ import onnx
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.storage.walk import Body, bodies
+from ort_roundtrip.text import listed
 
 Shapes = Mapping[str, Sequence[int]]
 Dimension = onnx.TensorShapeProto.Dimension
 
 LARGEST_SIZE = 2**63 - 1
 _LONGEST_FORMULA = 200
-_MOST_LISTED = 20
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -79,12 +79,6 @@ def free_dimensions(model: onnx.ModelProto, shapes: Shapes) -> list[tuple[str, i
         for axis, dim in enumerate(dims_of(value))
         if is_free(dim)
     ]
-
-
-def listed(names: Iterable[str]) -> str:
-    every = list(dict.fromkeys(names))
-    rest = f" and {len(every) - _MOST_LISTED} more" if len(every) > _MOST_LISTED else ""
-    return ", ".join(every[:_MOST_LISTED]) + rest
 
 
 @lru_cache(maxsize=1024)
@@ -219,3 +213,7 @@ def _require_fit(value: onnx.ValueInfoProto, shape: Sequence[int]) -> None:
             f"The shape {list(shape)} contradicts the model: input {value.name!r} is "
             f"{shape_text(value)}. Keep its rank and its fixed sizes."
         )
+
+
+def is_container(value: onnx.ValueInfoProto) -> bool:
+    return value.type.WhichOneof("value") in ("sequence_type", "map_type")

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
-from ort_roundtrip.graphs.surgery import subgraphs
 from ort_roundtrip.shapes.dimensions import Dimension, dims_of, has_rank, is_free, is_static
+from ort_roundtrip.storage.surgery import subgraphs
 from ort_roundtrip.storage.tensors import is_external
 
 # What exporters spell sizes with. Each gives the same result on any runtime.

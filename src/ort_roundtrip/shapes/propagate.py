@@ -14,7 +14,6 @@ from typing import NamedTuple
 import onnx
 from onnx import TensorProto, TensorShapeProto, ValueInfoProto, helper
 
-from ort_roundtrip.graphs.surgery import keep, nodes_within, subgraphs
 from ort_roundtrip.shapes.dimensions import (
     Dimension,
     Shapes,
@@ -25,14 +24,15 @@ from ort_roundtrip.shapes.dimensions import (
     initializer_shapes,
     is_free,
     is_static,
-    listed,
     name_of,
     requested_sizes,
     size_of,
 )
 from ort_roundtrip.shapes.infer import adopt, inferred
+from ort_roundtrip.storage.surgery import keep, nodes_within, subgraphs
 from ort_roundtrip.storage.tensors import byte_size, clear_data, is_external, make_inline
 from ort_roundtrip.storage.walk import Body, held_tensors
+from ort_roundtrip.text import listed
 
 # No shape is computed from a larger tensor, so inference need not see its values.
 _LARGEST_SHAPE_INPUT = 1024

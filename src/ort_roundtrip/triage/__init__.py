@@ -1,1 +1,1 @@
-"""From a failure to its cause: facts, experiments, the ledger and shrinking."""
+"""From a failure to a finding: the verdict, the ledger, experiments, shrinking and filing."""

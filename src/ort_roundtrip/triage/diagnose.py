@@ -6,18 +6,18 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
-from ort_roundtrip.engine.localization import NOT_IN_THE_GRAPH
+from ort_roundtrip.checks.run import run_case
+from ort_roundtrip.engine.opening import CLOSE, opening_script, options_script
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.recorder import ask
-from ort_roundtrip.engine.run import run_case
-from ort_roundtrip.engine.sessions import CLOSE, opening_script, options_script
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.passes import LOG_PASSES, RULES, holds_rules, tried
 from ort_roundtrip.runtime.runtime import smallest_model
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.triage.experiments import EXPERIMENTS, changed_by
 from ort_roundtrip.triage.facts import facts_of, holds
-from ort_roundtrip.triage.verdict import shows
+from ort_roundtrip.triage.known import at_same_fault
+from ort_roundtrip.values.localization import NOT_IN_THE_GRAPH
 from ort_roundtrip.values.outcome import Finding
 
 # Whether turning off all of these passes and rules cures the failure.
@@ -29,7 +29,7 @@ _MOST_GUILTY = 6
 def diagnosed(
     failed: Record, finding: Finding, seconds: float, likely: Sequence[str] = ()
 ) -> Finding:
-    """With its `passes`, trying the `likely` first, and `cures`. None is tried after `seconds`."""
+    """Add the `passes` and `cures` found within `seconds`. The `likely` passes are tried first."""
     deadline = time.monotonic() + seconds
 
     @cache
@@ -38,9 +38,12 @@ def diagnosed(
 
     facts = facts_of(failed, finding.facts)
     suited = [name for name, each in EXPERIMENTS.items() if each.suits and holds(each.suits, facts)]
+    if failed.compares_two_files and failed.failure.operators:
+        # The files differ, whatever the session does.
+        return finding
     passes: list[str] = []
-    doubts = {each.doubt for each in failed.last.localized.values()}
-    if NOT_IN_THE_GRAPH in doubts and "no-memory-reuse" in suited and cures("no-memory-reuse"):
+    unexplained = {each.unexplained for each in failed.last.localized.values()}
+    if NOT_IN_THE_GRAPH in unexplained and "no-memory-reuse" in suited and cures("no-memory-reuse"):
         # Any pass that changes the graph changes the plan of its buffers too, and may hide it.
         suited = [name for name in suited if name != "optimizer-off"]
     elif likely and "optimizer-off" in suited and cures(" ".join(["disable", *likely])):
@@ -56,13 +59,13 @@ def diagnosed(
 
 
 def is_cured(failed: Record, finding: Finding, experiment: str) -> bool:
-    """The changed case gets past the step that failed, with no such failure."""
+    """Return whether the changed case gets past the step that failed, with no such failure."""
     case = changed_by(failed.case, [experiment])
     with suppress(InputError):
         if case != failed.case:
             with run_case(case, failed.runtimes, failed.source) as record:
                 is_past = record.is_complete or record.steps_begun > failed.steps_begun
-                return is_past and not shows(record, finding)
+                return is_past and not at_same_fault(record, finding)
     return False
 
 
@@ -87,7 +90,7 @@ def _each_that_cures(names: Sequence[str], cures: Cures) -> list[str]:
 
 
 def _fewest(names: Sequence[str], besides: Sequence[str], cures: Cures) -> list[str]:
-    """Of `names`, which cure it with `besides`, those that cannot be left out."""
+    """Return those of `names` that cannot be left out. All of them, with `besides`, cure it."""
     if besides and cures(sorted(besides)):
         return []
     if len(names) == 1:
@@ -99,7 +102,7 @@ def _fewest(names: Sequence[str], besides: Sequence[str], cures: Cures) -> list[
 
 def _all_passes(failed: Record) -> list[str]:
     """ORT logs each pass that it tries on any model."""
-    runtime, options = failed.runtimes.runtime, failed.case.options
+    runtime, options = failed.runtime, failed.case.options
     loading = [*options_script(options), "given = model.tobytes()"]
     opening = opening_script(runtime.provider, options, loading)
     script = "\n".join(["import onnxruntime as ort", LOG_PASSES, *opening, CLOSE])

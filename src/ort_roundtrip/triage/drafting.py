@@ -1,18 +1,16 @@
 """A first draft of a ledger entry, from a diagnosed finding."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from packaging.version import Version
+import tomlkit
 
-from ort_roundtrip.engine.record import CONTROL
-from ort_roundtrip.runtime.releases import RELEASES
-from ort_roundtrip.triage.causes import steady_words
 from ort_roundtrip.triage.experiments import EXPERIMENTS
+from ort_roundtrip.triage.ledger import ANY
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile, Recipe
-from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.outcome import CONTROL, TIMES, Cost, Finding
 
 # Each of these cures many faults, so any other says more.
 _BROAD = ("inline-weights", "session-save", "our-writer", "optimizer-off")
@@ -31,9 +29,8 @@ def draft_entry(case: Case, finding: Finding, title: str, releases: str) -> dict
     steps = case.steps[: finding.steps_begun]
     if not isinstance(case.model, ModelFile):
         facts += [f"step={step.tag}" for step in steps if step.tag not in ("reload", "externalize")]
-    words = re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", title)
     entry = {
-        "id": "-".join(words).lower()[:_LONGEST_ID].rstrip("-"),
+        "id": _id_of(title),
         "title": title,
         "releases": releases,
         "stages": _stages(finding),
@@ -43,6 +40,28 @@ def draft_entry(case: Case, finding: Finding, title: str, releases: str) -> dict
         "cure": cure,
     }
     return {key: value for key, value in entry.items() if value}
+
+
+def draft_cost_entry(cost: Cost, title: str, releases: str, processor: str) -> dict[str, Any]:
+    blame = (*cost.blames, ANY)[0]
+    growth = tomlkit.inline_table()
+    growth.update(cost.growth)
+    entry = {
+        "id": _id_of(f"{blame} {cost.metric}"),
+        "title": title,
+        "releases": releases,
+        "against": cost.against,
+        "blames": blame,
+        "facts": list(cost.needs),
+        "growth": growth,
+        "processor": cost.metric in TIMES and processor,
+    }
+    return {key: value for key, value in entry.items() if value}
+
+
+def _id_of(title: str) -> str:
+    words = re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", title)
+    return "-".join(words).lower()[:_LONGEST_ID].rstrip("-")
 
 
 def _cure(finding: Finding) -> str:
@@ -65,23 +84,4 @@ def _message(finding: Finding) -> str:
         return "".join(re.findall(r"SIG[A-Z]+", finding.message)[:1])
     if finding.symptom not in ("error", "bad-layout"):
         return ""
-    return re.sub(r"\\([ -])", r"\1", re.escape(max(steady_words(finding), key=len).strip(" .,:")))
-
-
-def releases_around(seen: Version, has_it: Callable[[Version], bool]) -> str:
-    """The unbroken range of releases with a fault that `seen` has. It halves, and does not scan."""
-
-    def last_with_it(outwards: Sequence[Version]) -> int:
-        """Its index, or -1."""
-        low, high = -1, len(outwards)
-        # The far end first, as most faults are old or still there.
-        while high - low > 1:
-            middle = high - 1 if high == len(outwards) else (low + high) // 2
-            low, high = (middle, high) if has_it(outwards[middle]) else (low, middle)
-        return low
-
-    older = [release for release in reversed(RELEASES) if release < seen]
-    newer = [release for release in RELEASES if release > seen]
-    first = [seen, *older][last_with_it(older) + 1]
-    fixed = newer[last_with_it(newer) + 1 :][:1]
-    return ",".join([f">={first}", *(f"<{release}" for release in fixed)])
+    return re.sub(r"\\([ -])", r"\1", re.escape(max(finding.steady_words, key=len).strip(" .,:")))

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ort_roundtrip.engine.routes import Routes
-from ort_roundtrip.engine.source import Sizes
+from ort_roundtrip.engine.steps.fix_shapes import INPUTS_ONLY
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.values.arrays import Sizes
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.steps import (
@@ -23,7 +24,7 @@ from ort_roundtrip.values.steps import (
     Tool,
 )
 
-Change = TypeVar("Change", bound=Callable[..., Case])
+Edit = TypeVar("Edit", bound=Callable[..., Case])
 
 _LARGER_THAN_ANY = 1 << 40
 _WITHOUT_CALLBACK = {"callback-inline": "inline"}
@@ -41,8 +42,8 @@ class Experiment:
 EXPERIMENTS: Routes[Experiment] = Routes("cure")
 
 
-def _experiment(wording: str, suits: str | None = None) -> Callable[[Change], Change]:
-    def register(change: Change) -> Change:
+def _experiment(wording: str, suits: str | None = None) -> Callable[[Edit], Edit]:
+    def register(change: Edit) -> Edit:
         name = change.__name__.strip("_").replace("_", "-")
         EXPERIMENTS[name] = Experiment(change, wording, suits)
         return change
@@ -51,7 +52,7 @@ def _experiment(wording: str, suits: str | None = None) -> Callable[[Change], Ch
 
 
 def changed_by(case: Case, experiments: Iterable[str]) -> Case:
-    """It has as many steps as before, and the same experiments change it no further."""
+    """Apply the experiments, which keep the number of steps and are idempotent."""
     for name, *words in map(str.split, experiments):
         case = EXPERIMENTS[name].change(case, *words)
     return case
@@ -155,6 +156,17 @@ def _dynamic_shapes(case: Case) -> Case:
 @_experiment("when ORT's tool does not fix the shapes", "fix-shapes.route=*")
 def _our_shape_fix(case: Case) -> Case:
     return _each(case, FixShapes, route=FixShapes.route)
+
+
+@_experiment("when only the inputs' shapes are fixed", "step=fix-shapes")
+def _inputs_only_fix(case: Case) -> Case:
+    """Skip the inner shapes, which only a model file gets written."""
+
+    def plain(step: Step) -> Step:
+        is_ours = isinstance(step, FixShapes) and step.route == FixShapes.route
+        return replace(step, route=INPUTS_ONLY) if is_ours else step  # type: ignore[call-arg]
+
+    return _steps(case, plain) if isinstance(case.model, ModelFile) else case
 
 
 @_experiment("when the model is loaded by its path", "load=[!p]*")

@@ -10,12 +10,12 @@ from fnmatch import fnmatchcase
 
 import onnx
 
-from ort_roundtrip.engine.in_place import IN_PLACE
 from ort_roundtrip.engine.record import Record
+from ort_roundtrip.engine.sessions import IN_PLACE
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.features import feature
-from ort_roundtrip.graphs.surgery import subgraphs
+from ort_roundtrip.generate.features import feature
 from ort_roundtrip.shapes.types import dtype_name
+from ort_roundtrip.storage.surgery import subgraphs
 from ort_roundtrip.storage.walk import bodies, held_tensors
 from ort_roundtrip.triage.node_facts import node_facts
 from ort_roundtrip.values.steps import Tool
@@ -55,7 +55,7 @@ def _case_facts(failed: Record) -> Iterator[str]:
     if failed.last.outputs or failed.failure.symptom == "crash":
         yield "outputs"
     yield from (f"config={key}" for key, _ in case.options.config)
-    given = {**failed.runtimes.runtime.provider.options, **dict(case.options.provider_options)}
+    given = {**failed.runtime.provider.options, **dict(case.options.provider_options)}
     yield from (f"provider-option={key}={value}" for key, value in given.items())
     load = getattr(failed.last.step, "load", "path")
     yield from (f"load={each}" for each in (load, IN_PLACE.get(load, load)))
@@ -66,7 +66,7 @@ def _case_facts(failed: Record) -> Iterator[str]:
 
 
 def outline_facts(model: onnx.ModelProto) -> Iterator[str]:
-    """Those that are quick to find."""
+    """Yield the facts that are quick to find."""
     graph = model.graph
     yield f"ir={model.ir_version}"
     for body in bodies(model):

@@ -9,7 +9,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.storage.shape_inputs import shape_inputs
 from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans, span_of
 from ort_roundtrip.storage.walk import Held, bodies, held_tensors
-from ort_roundtrip.triage.causes import gist
+from ort_roundtrip.values.messages import gist
 
 # ORT holds a larger tensor outside the graph, as if it were external.
 _LARGEST_IN_GRAPH = 127
@@ -91,7 +91,7 @@ def _likeness(held: Held) -> tuple[int, ...]:
 
 
 def _about_the_blamed(stage: Stage, message: str) -> Iterator[str]:
-    """What the tensors that the message names are. One message can have a cause for each answer."""
+    """Describe the tensors that the message names. One message can have a cause for each kind."""
     # Around its innermost error, ORT lists the inputs of nodes that have no part in it.
     message = " ".join(map(gist, message.split("On loading it:")))
     # Inlining a body puts a prefix on its names, and sharing a constant puts a suffix.

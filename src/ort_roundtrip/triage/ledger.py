@@ -2,37 +2,44 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from ort_roundtrip.engine.record import BASELINE, CONTROL
+from ort_roundtrip.engine.record import Runtimes
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.features import Part
+from ort_roundtrip.generate.features import Part
+from ort_roundtrip.generate.workloads.workload import Workload
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.runtime.releases import range_text
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.triage.experiments import require_experiment
 from ort_roundtrip.triage.facts import OUTLINE_FACTS, holds
-from ort_roundtrip.triage.known_costs import CostTable, KnownCost, known_cost
-from ort_roundtrip.triage.triggers import is_triggered, listed, require_trigger
-from ort_roundtrip.triage.vocabulary import require_among, require_fact
+from ort_roundtrip.triage.triggers import as_tuple, is_triggered, require_trigger
+from ort_roundtrip.triage.vocabulary import require_among, require_cost_fact, require_fact
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import checked_format, read_case, read_text
-from ort_roundtrip.values.models import ModelFile
-from ort_roundtrip.values.outcome import Finding, Symptom
+from ort_roundtrip.values.models import ModelFile, Mutant
+from ort_roundtrip.values.outcome import CONTROL, OPTIMIZED, TIMES, Against, Cost, Finding, Symptom
 from ort_roundtrip.values.steps import Step
 
 LEDGER_FORMAT = 2
-STAGES = (CONTROL, BASELINE, *(step.tag for step in Step.__subclasses__()))
+STAGES = (CONTROL, OPTIMIZED, *(step.tag for step in Step.__subclasses__()))
 
 Texts = str | tuple[str, ...]
+Kind = Literal["bug", "limit", "cost"]
+Metric = Literal["load", "run", "load-memory", "run-memory", "saved-bytes", "nodes"]
+# The blame for a cost that most operators show alike.
+ANY = "any"
+# By how much a cost may exceed its entry's before it is new. Sizes repeat, and times do not.
+_SLACK_OF_A_SIZE, _SLACK_OF_A_TIME, _SLACK_ON_ANOTHER_PROCESSOR = 1.2, 1.5, 3.0
+_COST_KEYS = ("blames", "growth", "against", "processor")
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ class _Table:
     id: str
     title: str
     releases: Texts
-    symptoms: Symptom | tuple[Symptom, ...]
+    symptoms: Symptom | tuple[Symptom, ...] = ()
     stages: Texts = STAGES
     message: str = ""
     facts: Texts = ()
@@ -52,6 +59,10 @@ class _Table:
     system: Literal["Linux", "Windows", "Darwin"] | None = None
     unsteady: bool = False
     some_processors: bool = False
+    blames: Texts = ()
+    growth: dict[Metric, float] = field(default_factory=dict)
+    against: Against = "runtime"
+    processor: str = ""
     upstream: str = ""
     notes: str = ""
 
@@ -61,7 +72,7 @@ class Entry:
     id: str
     title: str
     # A limit is behaviour that ORT means to have. A case that meets one is unsupported.
-    is_limit: bool
+    kind: Kind
     # Alternatives, for a fault that was fixed and came back.
     releases: tuple[SpecifierSet, ...]
     provider: str
@@ -79,13 +90,37 @@ class Entry:
     is_unsteady: bool
     # It hangs on which kernels the processor has, so its pinned case need not show it here.
     is_of_some_processors: bool
+    # For a cost: the operators or passes at fault, the largest ratio seen for each metric that
+    # grew, what it grew against, and where the times were taken.
+    blames: tuple[str, ...]
+    growth: Mapping[str, float]
+    against: Against
+    processor: str
     upstream: str
     notes: str
     file: Path
 
     @property
+    def is_limit(self) -> bool:
+        return self.kind == "limit"
+
+    @property
     def pinned_case(self) -> Path:
-        return self.file.parent / "cases" / f"{self.id}.json"
+        return self.file.parent / ("cases/costs" if self.growth else "cases") / f"{self.id}.json"
+
+    @property
+    def passes(self) -> list[str]:
+        """The passes and rules that its cure turns off, which may be several names of one pass."""
+        return [
+            name
+            for cure, *names in map(str.split, self.cure)
+            if cure == "disable"
+            for name in names
+        ]
+
+    @property
+    def pinned_cost(self) -> Cost:
+        return Cost(self.against, next(iter(self.growth)), self.blames[:1])
 
     def is_in_release(self, version: Version) -> bool:
         # A development build counts as the release that it leads to.
@@ -107,11 +142,31 @@ class Entry:
         )
 
     def fits(self, case: Case, finding: Finding, facts: frozenset[str]) -> bool:
-        has_facts = all(any(holds(fact, facts) for fact in group) for group in self.facts)
-        return has_facts and is_triggered(self.trigger, case, finding.steps_begun, finding.facts)
+        is_due = is_triggered(self.trigger, case, finding.steps_begun, finding.facts)
+        return is_due and self._has(facts)
+
+    def _has(self, facts: frozenset[str]) -> bool:
+        return all(any(holds(fact, facts) for fact in group) for group in self.facts)
+
+    def lies_between(self, runtimes: Runtimes) -> bool:
+        """Return whether a cost should show. Where the baseline has it too, any growth is new."""
+        is_shared = self.against == "runtime" and self.is_in_release(runtimes.baseline.version)
+        return self.is_in_release(runtimes.runtime.version) and not is_shared
+
+    def describes(self, cost: Cost, facts: frozenset[str]) -> bool:
+        """Return whether this is an entry for that cost, whatever its size."""
+        is_blamed = ANY in self.blames or not set(self.blames).isdisjoint(cost.blames)
+        is_alike = cost.metric in self.growth and cost.against == self.against
+        return is_alike and is_blamed and self._has(facts)
+
+    def allows(self, cost: Cost, processor: str) -> bool:
+        slack = _SLACK_OF_A_SIZE
+        if cost.metric in TIMES:
+            slack = _SLACK_OF_A_TIME if processor == self.processor else _SLACK_ON_ANOTHER_PROCESSOR
+        return cost.least_ratio <= self.growth[cost.metric] * slack
 
     def may_fit(self, case: Case, outline: frozenset[str]) -> bool:
-        """Before any failure, from the `outline_facts` of the case's model."""
+        """Return whether the case could meet this entry, from the `outline_facts` of its model."""
         quick = (group for group in self.facts if all(map(_is_of_outline, group)))
         has_facts = all(any(holds(fact, outline) for fact in group) for group in quick)
         return has_facts and is_triggered(self.trigger, case, None, ())
@@ -128,11 +183,9 @@ def _is_of_outline(fact: str) -> bool:
 @dataclass(frozen=True)
 class Ledger:
     entries: tuple[Entry, ...] = ()
-    costs: tuple[KnownCost, ...] = ()
 
     def on(self, system: str) -> "Ledger":
-        entries = tuple(entry for entry in self.entries if entry.system in (None, system))
-        return replace(self, entries=entries)
+        return Ledger(tuple(entry for entry in self.entries if entry.system in (None, system)))
 
     def in_every_release(self) -> "Ledger":
         return Ledger(tuple(replace(entry, releases=(SpecifierSet(),)) for entry in self.entries))
@@ -140,9 +193,25 @@ class Ledger:
     def get(self, entry_id: str | None) -> Entry | None:
         return next((entry for entry in self.entries if entry.id == entry_id), None)
 
-    def title_of(self, entry_id: str | None) -> str | None:
-        titled: list[Entry | CostTable] = [*self.entries, *(cost.table for cost in self.costs)]
-        return next((each.title for each in titled if each.id == entry_id), None)
+    def pinned_costs(self, runtimes: Runtimes) -> list[Entry]:
+        """Return the known costs that should show between the two runtimes."""
+        costs = (each for each in self.entries if each.growth and each.against == "runtime")
+        pinned = (
+            each for each in costs if each.lies_between(runtimes) and each.pinned_case.is_file()
+        )
+        return list(pinned) if runtimes.runtime.provider.is_cpu else []
+
+    def entries_for_cost(self, case: Case, cost: Cost, runtimes: Runtimes) -> list[Entry]:
+        """Return the entries that describe a cost, the most specific first."""
+        if not isinstance(case.model, Mutant):
+            return []
+        facts, here = Workload(case).facts, (e for e in self.entries if e.lies_between(runtimes))
+        alike = (entry for entry in here if entry.describes(cost, facts))
+        return sorted(alike, key=lambda entry: ANY in entry.blames)
+
+    def known_cost(self, case: Case, cost: Cost, runtimes: Runtimes) -> Entry | None:
+        entries, processor = self.entries_for_cost(case, cost, runtimes), runtimes.runtime.processor
+        return next((entry for entry in entries if entry.allows(cost, processor)), None)
 
 
 def read_pinned(path: Path) -> Case:
@@ -169,54 +238,44 @@ def shipped_entries() -> list[Entry]:
 
 
 def open_ledger(choice: str | None) -> Ledger:
-    """For `--ort-ledger`: the shipped ledger, with a file's entries added, or `off`."""
+    """Read what `--ort-ledger` names: the shipped ledger, with a file's entries added, or `off`."""
     if choice == "off":
         # Limits stay, or what ORT documents would be reported as a fault.
         return Ledger(tuple(entry for entry in shipped_entries() if entry.is_limit))
     paths = [*shipped_ledgers(), *([Path(choice)] if choice else [])]
-    found = {entry.id: entry for path in paths for entry in _read(path)}.values()
     return Ledger(
-        tuple(each for each in found if isinstance(each, Entry)),
-        tuple(each for each in found if isinstance(each, KnownCost)),
+        tuple({entry.id: entry for path in paths for entry in read_ledger(path)}.values())
     )
 
 
 def read_ledger(path: Path) -> list[Entry]:
-    """Its bugs and limits."""
-    return [each for each in _read(path) if isinstance(each, Entry)]
-
-
-def _read(path: Path) -> list[Entry | KnownCost]:
     try:
         document = checked_format(tomllib.loads(read_text(path)), path, LEDGER_FORMAT)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    entries: dict[str, Entry | KnownCost] = {}
+    entries: dict[str, Entry] = {}
     for entry in _entries(document, path):
         if entries.setdefault(entry.id, entry) is not entry:
             raise InputError(f"{path} has two entries with the id {entry.id!r}.")
     return list(entries.values())
 
 
-def _entries(document: dict[str, Any], path: Path) -> Iterator[Entry | KnownCost]:
+def _entries(document: dict[str, Any], path: Path) -> Iterator[Entry]:
     for kind, tables in document.items():
         if kind == "format":
             continue
-        if kind not in ("bug", "limit", "cost") or not isinstance(tables, list):
+        if kind not in get_args(Kind) or not isinstance(tables, list):
             raise InputError(
                 f"{path}: {kind!r} is unknown. Entries are [[bug]] or [[limit]], or [[cost]]."
             )
         for number, data in enumerate(tables, 1):
             name = data.get("id", number) if isinstance(data, dict) else number
             place = f"{path}, {kind} {name!r}"
-            table = (
-                decoded(data, CostTable, place) if kind == "cost" else decoded(data, _Table, place)
-            )
+            table = decoded(data, _Table, place)
             try:
-                if isinstance(table, CostTable):
-                    yield known_cost(table, path)
-                else:
-                    yield _entry(table, kind == "limit", path)
+                if stray := [key for key in _COST_KEYS if key in data and kind != "cost"]:
+                    raise InputError(f"only a [[cost]] has {stray[0]}.")
+                yield _entry(table, cast(Kind, kind), path)
             except InvalidSpecifier as error:
                 raise InputError(f'{place}: {error}. Write releases as ">=1.21,<1.24".') from None
             except re.error as error:
@@ -225,34 +284,40 @@ def _entries(document: dict[str, Any], path: Path) -> Iterator[Entry | KnownCost
                 raise InputError(f"{place}: {error}") from None
 
 
-def _entry(table: _Table, is_limit: bool, path: Path) -> Entry:
-    needed = ["id", "title", "releases", "stages", "symptoms"]
-    needed += ["message"] if table.trigger or is_limit else ["cure"]
+def _entry(table: _Table, kind: Kind, path: Path) -> Entry:
+    needed = ["stages", "symptoms", "message" if table.trigger or kind == "limit" else "cure"]
+    needed = ["id", "title", "releases", *(["blames", "growth"] if kind == "cost" else needed)]
     if missing := [key for key in needed if not getattr(table, key)]:
         raise InputError(f"it needs {', '.join(missing)}.")
-    facts = tuple(tuple(re.split(r"\s+or\s+", text.strip())) for text in listed(table.facts))
-    for stage in listed(table.stages):
+    facts = tuple(tuple(re.split(r"\s+or\s+", text.strip())) for text in as_tuple(table.facts))
+    for stage in as_tuple(table.stages):
         require_among(stage, STAGES, "stage")
     for fact in (fact for group in facts for fact in group):
-        require_fact(fact)
-    for experiment in listed(table.cure):
+        (require_cost_fact if kind == "cost" else require_fact)(fact)
+    if min(table.growth.values(), default=2) <= 1:
+        raise InputError("a growth is a ratio over 1, such as { run = 2.5 }.")
+    for experiment in as_tuple(table.cure):
         require_experiment(experiment)
-    require_trigger(listed(table.trigger))
+    require_trigger(as_tuple(table.trigger))
     return Entry(
         id=table.id,
         title=table.title,
-        is_limit=is_limit,
-        releases=tuple(SpecifierSet(span) for span in listed(table.releases)),
+        kind=kind,
+        releases=tuple(SpecifierSet(span) for span in as_tuple(table.releases)),
         provider=provider_named(table.provider).name,
         system=table.system,
-        stages=listed(table.stages),
-        symptoms=listed(table.symptoms),
+        stages=as_tuple(table.stages),
+        symptoms=as_tuple(table.symptoms),
         message=re.compile(table.message),
         facts=facts,
-        cure=listed(table.cure),
-        trigger=listed(table.trigger),
+        cure=as_tuple(table.cure),
+        trigger=as_tuple(table.trigger),
         is_unsteady=table.unsteady,
         is_of_some_processors=table.some_processors,
+        blames=as_tuple(table.blames),
+        growth={str(metric): ratio for metric, ratio in table.growth.items()},
+        against=table.against,
+        processor=table.processor,
         upstream=table.upstream,
         notes=table.notes,
         file=path,

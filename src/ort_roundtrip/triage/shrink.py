@@ -11,8 +11,8 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from ort_roundtrip.engine.run import is_well_formed
-from ort_roundtrip.graphs.registry import BLOCKS, EVERY
-from ort_roundtrip.graphs.simplify import simpler_texts
+from ort_roundtrip.generate.registry import BLOCKS, EVERY
+from ort_roundtrip.generate.simplify import simpler_texts
 from ort_roundtrip.values.base import Value
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Block, Mutant, Recipe
@@ -52,8 +52,10 @@ def _fewer_blocks(case: Case) -> Iterator[Case]:
 
 
 def _fewer_steps(case: Case) -> Iterator[Case]:
-    """The last step stays: it is the reload that compares the outputs."""
+    """The last step goes only with all the others, as it is the reload that compares outputs."""
     *earlier, last = case.steps or (Reload(),)
+    if case.steps:
+        yield replace(case, steps=())
     if earlier:
         yield replace(case, steps=(last,))
     yield from (replace(case, steps=(*steps, last)) for steps in _without_one(tuple(earlier)))
@@ -71,7 +73,16 @@ def _plainer_model(case: Case) -> Iterator[Case]:
 
 def _plainer_mutant(case: Case) -> Iterator[Case]:
     if isinstance(mutant := case.model, Mutant):
-        for plainer in _with_defaults(mutant, keep=("text", "pattern", "mutations")):
+        # A pass need not fire in any other setting.
+        kept = (
+            "text",
+            "pattern",
+            "mutations",
+            "is_valid",
+            "fires",
+            *["shapes"] * bool(mutant.fires),
+        )
+        for plainer in _with_defaults(mutant, keep=kept):
             yield replace(case, model=plainer)
         if any(isinstance(step, FixShapes) for step in case.steps):
             steps = tuple(step for step in case.steps if not isinstance(step, FixShapes))
@@ -81,7 +92,7 @@ def _plainer_mutant(case: Case) -> Iterator[Case]:
 def _smaller_graph(case: Case) -> Iterator[Case]:
     if isinstance(mutant := case.model, Mutant):
         for text in simpler_texts(mutant.text):
-            yield replace(case, model=replace(mutant, text=text))
+            yield replace(case, model=replace(mutant, text=text, fires=()))
 
 
 def _plainer_steps(case: Case) -> Iterator[Case]:
@@ -93,6 +104,8 @@ def _plainer_steps(case: Case) -> Iterator[Case]:
 
 
 def _plainer_options(case: Case) -> Iterator[Case]:
+    if getattr(case.model, "fires", ()):
+        return
     yield from (replace(case, options=options) for options in _with_defaults(case.options))
     for config in _without_one(case.options.config):
         yield replace(case, options=replace(case.options, config=config))
@@ -154,7 +167,7 @@ def _simpler_blocks(block: Block) -> Iterator[Block]:
 
 
 def _with_defaults(value: V, keep: tuple[str, ...] = ()) -> Iterator[V]:
-    """All fields back at their defaults, then each one alone."""
+    """Yield the value with all fields back at their defaults, then with each one alone."""
     changed = value.non_default().keys() - keep
     defaults: dict[str, Any] = {f.name: f.default for f in fields(value) if f.name in changed}
     if defaults:

@@ -14,13 +14,14 @@ from ort_roundtrip.engine.sessions import LOADS
 from ort_roundtrip.engine.steps.fix_shapes import REWRITES
 from ort_roundtrip.engine.steps.move import FOLDER_LAYOUTS
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.graphs.dtypes import DTYPES
-from ort_roundtrip.graphs.owners import OWNERS
-from ort_roundtrip.graphs.registry import BLOCKS
+from ort_roundtrip.generate.dtypes import DTYPES
+from ort_roundtrip.generate.owners import OWNERS
+from ort_roundtrip.generate.registry import BLOCKS
+from ort_roundtrip.generate.workloads.workload import SETTING_KEYS
 from ort_roundtrip.shapes.types import dtype_name
 from ort_roundtrip.triage.facts import CASE_FACTS, OUTLINE_FACTS
 from ort_roundtrip.triage.file_facts import FILE_FACTS
-from ort_roundtrip.triage.quantization_facts import QUANTIZATION_FACTS
+from ort_roundtrip.triage.node_facts import QUANTIZATION_FACTS
 from ort_roundtrip.values.base import Value
 from ort_roundtrip.values.case import Options
 from ort_roundtrip.values.models import Block, Recipe
@@ -79,3 +80,8 @@ def require_fact(fact: str) -> None:
             require_among(value, choices, key)
     else:
         require_among(fact, (*FILE_FACTS, *OUTLINE_FACTS, *CASE_FACTS, *QUANTIZATION_FACTS), "fact")
+
+
+def require_cost_fact(fact: str) -> None:
+    keys = ("type", *SETTING_KEYS, "step", "prepacks", "format")
+    require_among(fact.removeprefix("not ").partition("=")[0], keys, "fact")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+from collections.abc import Callable
 from functools import cache, reduce
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
@@ -14,14 +15,16 @@ from ort_roundtrip.values.base import Value
 T = TypeVar("T")
 
 
-def decoded(data: Any, kind: type[T], source: object) -> T:
+def decoded(
+    data: Any, kind: type[T], source: object, restore: Callable[[Any, Any], Any] | None = None
+) -> T:
     """`data` as a `kind`, or an InputError that names `source`, the field and the cause.
 
     `kind` is any type that msgspec reads. A dataclass refuses keys that it does not have, and a
     `Value` is chosen by its "type" key.
     """
     try:
-        return cast(T, _restored(msgspec.convert(data, _schema(kind))))
+        return cast(T, _restored(msgspec.convert(data, _schema(kind), dec_hook=restore)))
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at ")
         field = f", at {place.replace('$.', '').replace('`', '')}" if place else ""

@@ -82,6 +82,9 @@ class Mutant(Value):
     # Where the text came from. Building ignores these, so patterns and mutations may change.
     pattern: str = ""
     mutations: tuple[str, ...] = ()
+    # An unmutated pattern is valid by construction, and these passes and rules must rewrite it.
+    is_valid: bool = False
+    fires: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,17 +105,21 @@ class ModelFile(Value):
     stored_outputs: bool = False
 
     def with_tolerances(self, more: Iterable[tuple[str, str, float]]) -> "ModelFile":
-        """Each takes the place of an earlier one for the same output and measure."""
+        """Add tolerances, each in place of an earlier one for the same output and measure."""
         given = {(name, measure): value for name, measure, value in (*self.tolerances, *more)}
         rtol = given.pop(("", "rtol"), self.rtol)
         return replace(self, rtol=rtol, tolerances=tuple((*k, v) for k, v in given.items()))
 
     def tolerances_for(self, output: str) -> dict[str, float]:
-        """Those that name the output take the place of those for all."""
+        """Return the output's own tolerances by measure, or else the ones for all outputs."""
         given = [*self.tolerances, *([] if self.rtol is None else [("", "rtol", self.rtol)])]
         # The items of a sequence or a map are named `output[key]`.
         own = {m: value for name, m, value in given if name and f"{output}[".startswith(f"{name}[")}
         return own or {measure: value for name, measure, value in given if not name}
+
+    @property
+    def has_tolerance(self) -> bool:
+        return bool(self.tolerances) or self.rtol is not None
 
     @property
     def input_paths(self) -> list[Path]:

@@ -1,1 +1,1 @@
-"""A user's jobs, and the run that counts their cases and follows up their failures."""
+"""One module for each command's job."""

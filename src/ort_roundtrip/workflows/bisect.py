@@ -7,31 +7,34 @@ from functools import cache
 
 from packaging.version import Version
 
-from ort_roundtrip.costs.rounds import METRICS
-from ort_roundtrip.costs.timed import race_record
+from ort_roundtrip.checks.costs import measure
 from ort_roundtrip.engine.source import Source
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.files import input_sets
 from ort_roundtrip.report.bundle import Bundle
 from ort_roundtrip.report.publish import publish_run
-from ort_roundtrip.report.report import Report
 from ort_roundtrip.report.wording import finding_text, nearby
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import Settings
-from ort_roundtrip.triage.bisect import Change, Reading, announced, bisect, require_range
-from ort_roundtrip.triage.causes import signature
 from ort_roundtrip.triage.diagnose import diagnosed
 from ort_roundtrip.triage.explain import compare_releases, explain
+from ort_roundtrip.triage.findings import origin_of
+from ort_roundtrip.triage.releases import Boundary, Sighting, announced, bisect, require_range
+from ort_roundtrip.triage.run import Run, open_run
+from ort_roundtrip.user_models.costs import RUNTIME_FACTOR
+from ort_roundtrip.user_models.model_case import (
+    AS_GIVEN,
+    first_that_runs,
+    leg_name,
+    legs,
+    model_cases,
+)
+from ort_roundtrip.user_models.plan import STEP_SECONDS
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import ModelFile
-from ort_roundtrip.values.outcome import Finding
-from ort_roundtrip.workflows.findings import origin_of
-from ort_roundtrip.workflows.model_case import AS_GIVEN, leg_name, legs, model_case
-from ort_roundtrip.workflows.model_costs import RUNTIME_FACTOR
-from ort_roundtrip.workflows.plan import STEP_SECONDS
+from ort_roundtrip.values.outcome import TIMES, Finding
+from ort_roundtrip.values.report import Report
 from ort_roundtrip.workflows.replay import replayed
-from ort_roundtrip.workflows.run import Run, open_run
-from ort_roundtrip.workflows.timings import report_timing, terms_for, timing_row
 
 _EXPERIMENT_SECONDS = 60
 
@@ -44,14 +47,14 @@ class Bisection:
         self._settings, self._good, self._bad, self._say = settings, good, bad, say
         self._reports: dict[Version, Report] = {}
 
-    def of_bundle(self, bundle: Bundle) -> Change:
+    def of_bundle(self, bundle: Bundle) -> Boundary:
         self._settings = replace(self._settings, seed=bundle.case.seed)
-        if "against=runtime" in bundle.finding.facts:
+        if bundle.finding.cost and bundle.finding.cost.against == "runtime":
             self._compare_with_good()
         return self._follow(bundle.case, bundle.source, bundle.finding)
 
-    def of_model(self, given: ModelFile) -> Change:
-        """It follows the first of these that tells the two releases apart: the round trip, the
+    def of_model(self, given: ModelFile) -> Boundary:
+        """Follow the first of these that tells the two releases apart: the round trip, the
         outputs against the good release's, the speed against the good release's.
         """
         good, bad = self._good, self._bad
@@ -80,17 +83,18 @@ class Bisection:
         return self._published(bisect(is_slower, good, bad))
 
     def _round_trip(self, given: ModelFile) -> tuple[Case, Finding | None]:
-        """That of `check`, and a finding of the bad release that the good one lacks."""
+        """Return the case of `check`, and a finding of the bad release that the good one lacks."""
         good = self._good
         with self._run(good) as run:
-            whole = model_case(given, run.triage, self._settings.seed, Options())
-            with run.triage.verdict(whole) as verdict:
+            cases = model_cases(given, run.runtimes, self._settings.seed, Options())
+            with first_that_runs(cases, run.triage) as verdict:
+                whole = verdict.record.case
                 on_good, has_run = verdict.outcome, bool(legs(verdict.record))
         if not has_run:
             why = on_good.finding.message if on_good.finding else on_good.unsupported
             raise InputError(f"--good={good} fails on the model as given: {why}\nChoose another.")
         finding = self._finding_on_bad(whole)
-        is_shared = finding and on_good.finding and signature(on_good.finding) == signature(finding)
+        is_shared = finding and on_good.finding and on_good.finding.signature == finding.signature
         return whole, None if is_shared else finding
 
     def _compare_with_good(self) -> None:
@@ -99,12 +103,12 @@ class Bisection:
 
     @contextmanager
     def _run(self, version: Version) -> Iterator[Run]:
-        """With no ledger, whose cures would lead away from the fault in question."""
+        """Open a run with no ledger, whose cures would lead away from the fault in question."""
         with open_run(replace(self._settings, runtime=str(version), ledger="off")) as run:
             self._reports[version] = run.report
             yield run
 
-    def _published(self, change: Change) -> Change:
+    def _published(self, change: Boundary) -> Boundary:
         publish_run(self._reports[change.bad], self._settings.out)
         return change
 
@@ -121,25 +125,25 @@ class Bisection:
             raise InputError(f"--bad={self._bad} cannot run the model: {outcome.unsupported}.")
         return outcome.finding
 
-    def _follow(self, case: Case, source: Source | None, sought: Finding) -> Change:
-        def probe(version: Version) -> Reading:
+    def _follow(self, case: Case, source: Source | None, sought: Finding) -> Boundary:
+        def probe(version: Version) -> Sighting:
             with self._run(version) as run:
                 try:
                     with replayed(run, case, source, sought) as verdict:
                         finding = verdict.outcome.finding
-                        if finding:
-                            run.findings.count(finding, origin_of(case), "bisected")
-                        return Reading.of(verdict, sought)
+                        if finding and finding.fails:
+                            run.findings.file(finding, origin_of(case), "bisected")
+                        return Sighting.of(verdict, sought)
                 except InputError as error:
-                    return Reading(None, str(error).partition("\n")[0])
+                    return Sighting(None, str(error).partition("\n")[0])
 
         change = bisect(announced(probe, self._say), self._good, self._bad)
-        if sought.symptom in ("slower", "larger"):
+        if sought.cost:
             return self._published(change)
         self._explain(change, case, source)
         return change
 
-    def _explain(self, change: Change, case: Case, source: Source | None) -> None:
+    def _explain(self, change: Boundary, case: Case, source: Source | None) -> None:
         settings = replace(self._settings, runtime=str(change.bad))
         with open_run(settings) as run, run.triage.verdict(case, source) as verdict:
             failed, finding = verdict.failed, verdict.outcome.finding
@@ -152,26 +156,27 @@ class Bisection:
                         clues += compare_releases(failed, other)
                 if entry := run.ledger.get(finding.known):
                     clues.append(f"This is the known bug {entry.id}: {entry.title}.")
-                row = run.findings.count(finding, origin_of(case), "bisected")
-                releases = [f"{change.bad} has it, and {change.good} does not."]
-                run.findings.bundle(row, failed, finding, clues=clues, releases=releases)
+                clues.append(f"{change.bad} has it, and {change.good} does not.")
+                row = run.findings.file(
+                    finding, origin_of(case), "bisected", failed, clues=clues
+                ).row
                 leg = "" if source else f", {leg_name(case, finding.steps_begun)}"
                 self._say(f"\nOn {change.bad}{leg}:\n{finding_text(case, finding)}")
-                self._say("\n".join(row["explanation"]))
-                self._say(f"bundle: {nearby(settings.out / row['bundle'])}")
+                self._say("\n".join(row.explanation))
+                self._say(f"bundle: {nearby(settings.out / (row.bundle or ''))}")
             run.publish()
 
-    def _speed(self, version: Version, case: Case) -> Reading:
+    def _speed(self, version: Version, case: Case) -> Sighting:
         if str(version) == self._settings.baseline:
-            return Reading(False)
+            return Sighting(False)
         with self._run(version) as run, run.triage.verdict(case) as verdict:
             run.count(case, verdict.outcome, "model")
             if not verdict.record.is_complete:
-                return Reading(None, "it does not give the same outputs")
-            terms = terms_for(run, len(METRICS), STEP_SECONDS * RUNTIME_FACTOR)
-            result = race_record(verdict.record, "runtime", terms)
-            for metric in METRICS:
-                report_timing(run, verdict.record, timing_row(AS_GIVEN, "runtime", metric, result))
-        figures = ", ".join(f"{name} {each.ratio:.2f}x" for name, each in result.metrics.items())
+                return Sighting(None, "it does not give the same outputs")
+            terms = run.terms(len(TIMES), STEP_SECONDS * RUNTIME_FACTOR)
+            result = measure(verdict.record, "runtime", terms)
+            for metric in TIMES:
+                run.check_cost(verdict.record, result, AS_GIVEN, metric)
+        figures = ", ".join(f"{metric} {result.timing(metric).ratio:.2f}x" for metric in TIMES)
         is_slower = bool(result.having("slower"))
-        return Reading(is_slower or (None if result.having("inconclusive") else False), figures)
+        return Sighting(is_slower or (None if result.having("inconclusive") else False), figures)

@@ -1,5 +1,6 @@
 """Compare two model files on the same inputs: their outputs, where they part, and their costs."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -7,26 +8,37 @@ from pathlib import Path
 
 import onnx
 
-from ort_roundtrip.engine.compare import Tolerance, first_difference
+from ort_roundtrip.checks.compare import differences, exactly
+from ort_roundtrip.checks.constants import changed_constants
+from ort_roundtrip.checks.regions.sides import OBSTACLES, original
+from ort_roundtrip.checks.regions.walk import localize
 from ort_roundtrip.engine.record import Record
-from ort_roundtrip.engine.regions.sides import OBSTACLES, original
-from ort_roundtrip.engine.regions.walk import localize
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.files import input_sets, named
-from ort_roundtrip.shapes.dimensions import dims_of, fed_inputs, is_free, is_static, listed, name_of
+from ort_roundtrip.shapes.dimensions import dims_of, fed_inputs, is_free, is_static, name_of
 from ort_roundtrip.shapes.types import dtype_name
 from ort_roundtrip.storage.intake import read_sound_model
 from ort_roundtrip.storage.references import Stamp
+from ort_roundtrip.text import Say, listed
+from ort_roundtrip.triage.facts import outline_facts
+from ort_roundtrip.triage.run import Run
+from ort_roundtrip.user_models.conclusion import conclude
+from ort_roundtrip.user_models.costs import Costing
+from ort_roundtrip.user_models.model_case import (
+    SIZES_TO_TRY,
+    WITHOUT_NOISE,
+    first_that_runs,
+    leg_name,
+    quiet_copy,
+)
+from ort_roundtrip.user_models.narration import narrate, tell
+from ort_roundtrip.user_models.plan import Plan
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile
+from ort_roundtrip.values.outcome import Finding
 from ort_roundtrip.values.steps import Reload, Substitute
-from ort_roundtrip.workflows.check import WITHOUT_NOISE, narrate
-from ort_roundtrip.workflows.conclusion import conclude
-from ort_roundtrip.workflows.model_case import leg_name, quiet_copy, sizes_taken
-from ort_roundtrip.workflows.model_costs import Costing
-from ort_roundtrip.workflows.narration import Say, tell
-from ort_roundtrip.workflows.plan import Plan
-from ort_roundtrip.workflows.run import Run
+
+_MOST_SHOWN = 5
 
 
 def compare_models(run: Run, plan: Plan, other: Path, say: Say, seconds: float) -> bool:
@@ -43,15 +55,18 @@ def compare_models(run: Run, plan: Plan, other: Path, say: Say, seconds: float) 
 
 
 def _on_one_set(run: Run, plan: Plan, other: Path, say: Say, seconds: float = 0) -> bool:
-    seed = run.settings.seed
-    reload = Reload(sizes=sizes_taken(plan.model, run.triage, seed))
-    case = Case(plan.model, (reload, Substitute(str(other)), reload), plan.options, seed)
-    with run.triage.verdict(case, observe=lambda record: narrate(run, record, say)) as verdict:
-        record = verdict.record
+    steps = ((Reload(sizes=s), Substitute(str(other)), Reload(sizes=s)) for s in SIZES_TO_TRY)
+    cases = (Case(plan.model, each, plan.options, run.settings.seed) for each in steps)
+    with first_that_runs(cases, run.triage, lambda record: narrate(run, record, say)) as verdict:
+        record, case = verdict.record, verdict.record.case
         if record.is_complete and not record.last.localized:
             tell(say, *(f"    {sentence}" for sentence in _where_they_part(record)))
         has_passed = conclude(run, verdict, say)
         if record.steps_begun == len(case.steps) and record.last.outputs:
+            if has_passed:
+                has_passed = _have_same_constants(run, record, say)
+            elif not plan.model.has_tolerance:
+                tell(say, *_tolerance_advice(record))
             stages = {leg_name(case, 0): record.untouched, leg_name(case, 2): record.stage}
             has_passed &= Costing(run, record, plan, say, stages).all(seconds)
     if has_passed and record.behaviour.unsteady:
@@ -63,17 +78,47 @@ def _on_one_set(run: Run, plan: Plan, other: Path, say: Say, seconds: float = 0)
     return has_passed
 
 
+def _have_same_constants(run: Run, record: Record, say: Say) -> bool:
+    """Find what the inputs did not reach. A tolerance allows what they did reach."""
+    found = list(changed_constants(record.untouched, record.stage))
+    runs = record.last.outputs
+    is_reached = any(differences(record.expected[sizes], got) for sizes, got in runs)
+    assert isinstance(record.case.model, ModelFile)
+    if not found or (is_reached and record.case.model.has_tolerance):
+        return True
+    lines = [str(each) for each in found[:_MOST_SHOWN]]
+    lines += [f"and {len(found) - _MOST_SHOWN} more"] * (len(found) > _MOST_SHOWN)
+    operators = tuple(sorted({each.operator for each in found}))
+    finding = Finding(Substitute.tag, "wrong-value", "\n".join(lines), 2, operators=operators)
+    run.findings.file(finding, "model", "constants")
+    run.report.cases.update(passed=-1, failed=1)
+    tell(
+        say,
+        "B: FAILED, the files differ where these inputs do not reach:",
+        *(f"    {each}" for each in lines),
+    )
+    return False
+
+
+def _tolerance_advice(record: Record) -> Iterator[str]:
+    types = [set(outline_facts(stage.model)) for stage in (record.untouched, record.stage)]
+    new = " ".join(types[1] - types[0])
+    if re.search(r"type=u?int[248]\b|Quantize|QLinear|NBits|Integer", new):
+        yield "B is quantized, so it is meant to differ. Say by how much, as with --cosine 0.99."
+    elif "float16" in new:
+        yield "B is in float16, so it is meant to differ. Say by how much, as with --rtol 0.01."
+
+
 def _where_they_part(record: Record) -> Iterator[str]:
-    """For outputs that are within their tolerance, and so were not traced."""
-    runtimes, config = record.runtimes, dict(record.case.options.config)
+    """Trace outputs that differ within their tolerance, which no check had to do."""
+    runtime = record.runtime
     unsteady = record.behaviour.unsteady
     for sizes, got in record.last.outputs:
-        if first_difference(record.expected[sizes], got, lambda *_: Tolerance(), unsteady):
-            ours = original(record, record.untouched, runtimes.baseline)
-            theirs = original(record, record.stage, runtimes.runtime)
+        if differences(record.expected[sizes], got, exactly, unsteady):
+            ours, theirs = (original(record, s, runtime) for s in (record.untouched, record.stage))
             names = [name for name in got if name not in unsteady]
             with suppress(*OBSTACLES):
-                found = localize(ours, theirs, record.feeds[sizes], names, config)
+                found = localize(ours, theirs, record.feeds[sizes], names, None)
                 if found.wrong:
                     yield f"They first differ at {found.wrong}: on the same inputs, {found.how}"
                 else:
@@ -82,7 +127,7 @@ def _where_they_part(record: Record) -> Iterator[str]:
 
 
 def _fitting_both(given: ModelFile, other: Path) -> ModelFile:
-    """With the sizes that the other file has fixed."""
+    """Return the first model's description, with the sizes that the other file has fixed."""
     ours, theirs = (
         {value.name: value for value in fed_inputs(read_sound_model(path)[0])}
         for path in (Path(given.path), other)

@@ -2,9 +2,10 @@
 
 import filecmp
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ import tomlkit
 from onnx import numpy_helper
 from packaging.version import Version
 
-from ort_roundtrip.engine.record import COST, Record, Runtimes
-from ort_roundtrip.engine.run import run_case
+from ort_roundtrip.checks.run import run_case
+from ort_roundtrip.engine.record import Runtimes
+from ort_roundtrip.engine.source import Source
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import Bundle, save_arrays
 from ort_roundtrip.report.draft import title_of
@@ -25,63 +27,65 @@ from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.storage.writer import copy_data_files
-from ort_roundtrip.triage.causes import signature
+from ort_roundtrip.text import Say
 from ort_roundtrip.triage.diagnose import diagnosed
-from ort_roundtrip.triage.drafting import draft_entry, releases_around
-from ort_roundtrip.triage.known_costs import KnownCost
+from ort_roundtrip.triage.drafting import draft_cost_entry, draft_entry
+from ort_roundtrip.triage.known import at_same_fault, finding_of
 from ort_roundtrip.triage.ledger import (
     LEDGER_FORMAT,
     Entry,
     Ledger,
     open_ledger,
-    read_ledger,
     read_pinned,
-    shipped_entries,
 )
-from ort_roundtrip.triage.triage import Triage
-from ort_roundtrip.triage.verdict import finding_of, shows
+from ort_roundtrip.triage.releases import Sighting, announced, releases_around
+from ort_roundtrip.triage.run import Run, open_runtimes
+from ort_roundtrip.triage.verdict import Triage
 from ort_roundtrip.triage.vocabulary import require_among
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.files import read_case, read_text, write_case, write_text
 from ort_roundtrip.values.models import ModelFile
-from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.outcome import COST, TIMES, Cost, Finding, Symptom
 from ort_roundtrip.values.steps import Substitute
-from ort_roundtrip.workflows.cost_ledger import draft_cost, require_cost_gone
-
-Say = Callable[[str], None]
+from ort_roundtrip.workflows.replay import replayed
 
 _EXPERIMENT_SECONDS = 120
 _UNSTEADY_TRIES = 20
 
 
 def add(path: Path, bundle: Bundle, settings: Settings, say: Say) -> None:
-    entries = [*shipped_entries(), *(read_ledger(path) if path.exists() else ())]
-    finding, seen = bundle.finding, Version(Version(bundle.runtime["version"]).base_version)
+    entries = _whole_ledger(path).entries
+    finding, seen = bundle.finding, Version(Version(bundle.runtime.version).base_version)
     if finding.known:
         raise InputError(f"The ledger has this bug already, as {finding.known}.")
-    if finding.stage == COST and not isinstance(bundle.case.model, ModelFile):
-        _add_cost(path, bundle, seen, settings.timeout, say)
-        return
     if any(isinstance(step, Substitute) for step in bundle.case.steps):
         raise InputError(
             "This bundle compares two model files, and that they differ is no bug of ORT. "
             "If ORT fails on one of them, run `check` on it and add that bundle."
         )
-    if finding.symptom in ("slower", "larger"):
+    cost = finding.cost
+    if cost and (finding.stage != COST or isinstance(bundle.case.model, ModelFile)):
         raise InputError(
             "The ledger cannot hold a slowdown or a growth that the cost sweep did not find. "
             "Raise --ort-margin to allow a slowdown."
         )
     for entry in (entry for entry in entries if entry.pinned_case.is_file()):
-        is_alike = entry.is_in_release(seen) and entry.looks_like(finding)
-        if is_alike and _is_of_bundle(read_pinned(entry.pinned_case), bundle):
-            raise InputError(f"The ledger has this case already, as {entry.id}.")
+        is_alike = cost.metric in entry.growth if cost else entry.looks_like(finding)
+        is_listed = is_alike and entry.is_in_release(seen)
+        if is_listed and _is_of_bundle(read_pinned(entry.pinned_case), bundle):
+            advice = " If it has got worse, raise that entry's growth." if cost else ""
+            raise InputError(f"The ledger has this case already, as {entry.id}.{advice}")
+    if cost:
+        releases = _releases(bundle, seen, settings, say)
+        table = draft_cost_entry(cost, title_of(bundle.case, finding), releases, bundle.processor)
+        _append(path, "cost", table, path.parent / "cases" / "costs", bundle, say)
+        return
     if not finding.passes and not finding.cures:
         finding = _diagnosed_anew(bundle, settings.runtime or spec_of_release(str(seen)), settings)
-    releases = _releases(bundle, seen, settings.timeout, say)
+    releases = _releases(bundle, seen, settings, say)
     table = draft_entry(bundle.case, finding, title_of(bundle.case, finding), releases)
-    if not provider_named(bundle.runtime["provider"]).is_cpu:
-        table["provider"] = bundle.runtime["provider"]
+    if not provider_named(bundle.runtime.provider).is_cpu:
+        table["provider"] = bundle.runtime.provider
     _append(path, "bug", table, path.parent / "cases", bundle, say)
 
 
@@ -94,22 +98,6 @@ def _is_of_bundle(pinned: Case, bundle: Bundle) -> bool:
     return pinned == bundle.case
 
 
-def _add_cost(path: Path, bundle: Bundle, seen: Version, timeout: float | None, say: Say) -> None:
-    for cost in _whole_ledger(path).costs:
-        is_alike = (
-            cost.is_in_release(seen) and f"metric={next(iter(cost.growth))}" in bundle.finding.facts
-        )
-        if is_alike and cost.pinned_case.is_file() and read_case(cost.pinned_case) == bundle.case:
-            raise InputError(
-                f"The ledger has this case already, as {cost.id}. If it has got worse, raise "
-                "that entry's growth."
-            )
-    table = draft_cost(bundle, seen, timeout, say)
-    growth = tomlkit.inline_table()
-    growth.update(table["growth"])
-    _append(path, "cost", table | {"growth": growth}, path.parent / "cases" / "costs", bundle, say)
-
-
 def _whole_ledger(path: Path) -> Ledger:
     return open_ledger(str(path) if path.exists() else None)
 
@@ -117,8 +105,7 @@ def _whole_ledger(path: Path) -> Ledger:
 def _append(
     path: Path, kind: str, table: dict[str, Any], cases: Path, bundle: Bundle, say: Say
 ) -> None:
-    ledger = _whole_ledger(path)
-    taken = {*(e.id for e in ledger.entries), *(cost.id for cost in ledger.costs)}
+    taken = {entry.id for entry in _whole_ledger(path).entries}
     taken.update(file.stem for file in cases.glob("*"))
     names = (table["id"], *(f"{table['id']}-{number}" for number in range(2, len(taken) + 3)))
     table["id"] = next(name for name in names if name not in taken)
@@ -131,50 +118,62 @@ def _append(
 
 
 def _provider(settings: Settings, stored: str) -> str:
-    """Only a name is stored, and a plugin's library or options may have to be given again."""
+    """Prefer --ort-provider, since a bundle stores no plugin's library or options."""
     return stored if settings.provider == Settings.provider else settings.provider
-
-
-@contextmanager
-def _run(
-    bundle: Bundle, spec: str | None, timeout: float | None, provider: str = "cpu"
-) -> Iterator[Record]:
-    with (
-        open_runtime(spec, provider) as runtime,
-        run_case(bundle.case, Runtimes(runtime, runtime, timeout), bundle.source) as record,
-    ):
-        yield record
 
 
 def _diagnosed_anew(bundle: Bundle, spec: str | None, settings: Settings) -> Finding:
     """An older bundle has no experiments, and for some faults none helps."""
-    provider = _provider(settings, bundle.runtime["provider"])
-    with _run(bundle, spec, settings.timeout, provider) as record:
-        for failed in record.at_failures():
-            if signature(finding := finding_of(failed)) == signature(bundle.finding):
-                return diagnosed(failed, finding, _EXPERIMENT_SECONDS)
+    provider = _provider(settings, bundle.runtime.provider)
+    with (
+        open_runtimes(
+            replace(settings, runtime=spec, provider=provider, baseline=_good(bundle))
+        ) as runtimes,
+        run_case(bundle.case, runtimes, bundle.source) as record,
+    ):
+        if failed := at_same_fault(record, bundle.finding):
+            return diagnosed(failed, finding_of(failed), _EXPERIMENT_SECONDS)
     raise InputError(
-        f"{record.runtimes.runtime} does not show this fault. Name a runtime that does with --ort."
+        f"{runtimes.runtime} does not show this fault. Name a runtime that does with --ort."
     )
 
 
-def _releases(bundle: Bundle, seen: Version, timeout: float | None, say: Say) -> str:
-    def has_it(version: Version) -> bool:
-        with _run(bundle, str(version), timeout) as record:
-            is_bad = shows(record, bundle.finding)
-        say(f"{version}: {'bad' if is_bad else _how_it_fared(record)}")
-        return is_bad
+def _good(bundle: Bundle) -> str | None:
+    """Return the bundle's baseline, if the finding may show only beside one."""
+    finding = bundle.finding
+    is_relative = finding.cost.against == "runtime" if finding.cost else finding.regression
+    return bundle.baseline if is_relative else None
 
+
+def _releases(bundle: Bundle, seen: Version, settings: Settings, say: Say) -> str:
+    good = _good(bundle)
+
+    def sighting(version: Version) -> Sighting:
+        # The baseline is good, and so what lies beyond it is another matter.
+        if good and (version <= Version(good) < seen or seen < Version(good) <= version):
+            return Sighting(False)
+        on = replace(settings, runtime=str(version), baseline=good, provider=Settings.provider)
+        return _sighting(bundle.case, bundle.source, bundle.finding, on)
+
+    has_it = cache(announced(sighting, say))
+    needs_baseline = bundle.finding.cost and bundle.finding.cost.against == "runtime"
+    is_released = seen in RELEASES and (Version(good) in RELEASES if good else not needs_baseline)
     try:
-        if provider_named(bundle.runtime["provider"]).is_cpu and seen in RELEASES and has_it(seen):
-            return releases_around(seen, has_it)
+        if provider_named(bundle.runtime.provider).is_cpu and is_released and has_it(seen):
+            return releases_around(seen, lambda version: bool(has_it(version)))
     except InputError as error:
         say(f"warning: other releases could not be tried: {str(error).splitlines()[0]}")
     return f"=={seen}"
 
 
-def _how_it_fared(record: Record) -> str:
-    return "good" if record.is_complete else f"cannot tell ({record.unsupported or 'other fault'})"
+def _sighting(case: Case, source: Source | None, sought: Finding, settings: Settings) -> Sighting:
+    with open_runtimes(settings) as runtimes:
+        run = Run(settings, runtimes, open_ledger("off"))
+        try:
+            with replayed(run, case, source, sought) as verdict:
+                return Sighting.of(verdict, sought)
+        except InputError as error:
+            return Sighting(None, str(error).partition("\n")[0])
 
 
 def _pinned(bundle: Bundle, folder: Path) -> Case:
@@ -207,26 +206,24 @@ def _pinned(bundle: Bundle, folder: Path) -> Case:
 def retire(path: Path, entry_id: str, settings: Settings, say: Say) -> None:
     """The bug is no longer known from the version of the runtime under test on."""
     ledger = _whole_ledger(path)
-    entries: dict[str, Entry | KnownCost] = {e.id: e for e in ledger.entries if not e.is_limit}
-    entries |= {cost.id: cost for cost in ledger.costs}
+    entries = {entry.id: entry for entry in ledger.entries if not entry.is_limit}
     require_among(entry_id, entries, "bug")
     entry = entries[entry_id]
-    kind, provider = ("bug", entry.provider) if isinstance(entry, Entry) else ("cost", "cpu")
-    with open_runtime(settings.runtime, _provider(settings, provider)) as runtime:
+    with open_runtime(settings.runtime, _provider(settings, entry.provider)) as runtime:
         fixed = Version(runtime.version.base_version)
         if not any(map(entry.is_in_release, [fixed, *(r for r in RELEASES if r > fixed)])):
             say(f"{entry.id} is not listed for {fixed} or later, so a return would be seen.")
             return
-        if isinstance(entry, Entry):
-            _require_fixed(entry, ledger, Runtimes(runtime, runtime, settings.timeout), say)
+        if entry.kind == "cost":
+            _require_cost_gone(entry, settings, say)
         else:
-            require_cost_gone(entry, settings.runtime, settings.timeout, say)
+            _require_fixed(entry, ledger, Runtimes(runtime, runtime, settings.timeout), say)
     spans = [_up_to(str(span), fixed) for span in entry.releases]
 
     def close(document: tomlkit.TOMLDocument) -> None:
-        bugs = document.setdefault(kind, tomlkit.aot())
+        bugs = document.setdefault(entry.kind, tomlkit.aot())
         if entry.file != path:
-            bugs.append(_table_of(entry, kind))
+            bugs.append(_table_of(entry))
             _copy_pinned(
                 entry, path.parent / entry.pinned_case.parent.relative_to(entry.file.parent)
             )
@@ -249,7 +246,7 @@ def _require_fixed(entry: Entry, ledger: Ledger, runtimes: Runtimes, say: Say) -
     triage = Triage(runtimes, Ledger((*Ledger((entry,)).in_every_release().entries, *others)))
     for _ in range(_UNSTEADY_TRIES if entry.is_unsteady else 1):
         with triage.verdict(read_pinned(entry.pinned_case)) as verdict:
-            if any(finding.known == entry.id for finding, _ in verdict.known):
+            if any(fault.finding.known == entry.id for fault in verdict.known):
                 state = "still has it"
             elif verdict.outcome.status == "failed":
                 state = "fails its pinned case, in a way that the entry does not describe"
@@ -263,13 +260,32 @@ def _require_fixed(entry: Entry, ledger: Ledger, runtimes: Runtimes, say: Say) -
         )
 
 
-def _table_of(entry: Entry | KnownCost, kind: str) -> Any:
+def _require_cost_gone(entry: Entry, settings: Settings, say: Say) -> None:
+    """Refuse unless the pinned case costs no more than on the release before the entry's first."""
+    before = list(takewhile(lambda release: not entry.is_in_release(release), RELEASES))
+    if not entry.pinned_case.is_file() or not (before or entry.against == "step"):
+        say("warning: there is no pinned case, or no release before it, so the fix was not tested")
+        return
+    on = replace(settings, baseline=str(before[-1]) if entry.against == "runtime" else None)
+    for metric in entry.growth:
+        symptom: Symptom = "slower" if metric in TIMES else "larger"
+        sought = Finding(COST, symptom, "", cost=Cost(entry.against, metric))
+        seen = _sighting(read_case(entry.pinned_case), None, sought, on)
+        if seen.is_bad is not False:
+            state = "still costs more" if seen.is_bad else f"cannot be measured ({seen.detail})"
+            raise InputError(
+                f"{entry.id} stays: its pinned case {state}. "
+                "Name the runtime that has the fix with --ort."
+            )
+
+
+def _table_of(entry: Entry) -> Any:
     """A user's entry takes the place of the shipped one of that id."""
-    tables = tomlkit.parse(read_text(entry.file)).unwrap()[kind]
+    tables = tomlkit.parse(read_text(entry.file)).unwrap()[entry.kind]
     return next(table for table in tables if table["id"] == entry.id)
 
 
-def _copy_pinned(entry: Entry | KnownCost, folder: Path) -> None:
+def _copy_pinned(entry: Entry, folder: Path) -> None:
     if entry.pinned_case.is_file():
         write_case(folder / entry.pinned_case.name, read_pinned(entry.pinned_case))
 

@@ -2,35 +2,31 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from ort_roundtrip.checks.run import run_case
 from ort_roundtrip.engine.record import Record
-from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.engine.source import Source
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import Bundle
-from ort_roundtrip.report.wording import counted, size_text
 from ort_roundtrip.runtime.catalog import schema_words
 from ort_roundtrip.runtime.providers import Provider
 from ort_roundtrip.storage.walk import bodies
-from ort_roundtrip.text import LOCAL_FOLDER
-from ort_roundtrip.triage.causes import signature
+from ort_roundtrip.text import LOCAL_FOLDER, Say, counted, size_text
 from ort_roundtrip.triage.diagnose import diagnosed
+from ort_roundtrip.triage.findings import origin_of
+from ort_roundtrip.triage.known import at_same_fault
 from ort_roundtrip.triage.reduce.anonymize import with_generated_values, with_plain_options
 from ort_roundtrip.triage.reduce.names import with_plain_names
 from ort_roundtrip.triage.reduce.nodes import fewest_nodes
 from ort_roundtrip.triage.reduce.reproducer import Reproducer, SameFault, case_up_to, on_one_set
 from ort_roundtrip.triage.reduce.sizes import smallest_sizes
-from ort_roundtrip.triage.verdict import finding_of
+from ort_roundtrip.triage.run import Run
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.steps import Substitute
-from ort_roundtrip.workflows.findings import origin_of
-from ort_roundtrip.workflows.run import Run
-
-Say = Callable[[str], None]
 
 # For making the model small, and as long again for anonymizing it.
 REDUCE_SECONDS = 600
@@ -48,22 +44,22 @@ def reduce(run: Run, bundle: Bundle, say: Say, seconds: float) -> bool:
         return SameFault(case, run.runtimes, sought, time.monotonic() + seconds)
 
     with run_case(case, run.runtimes, source) as record:
-        alike = (f for f in record.at_failures() if signature(finding_of(f)) == signature(sought))
-        if (failed := next(alike, None)) is None:
+        if (failed := at_same_fault(record, sought)) is None:
             raise InputError(
                 f"{run.runtimes.runtime} does not show this bundle's fault. It was seen on "
-                f"{bundle.runtime['version']}: give that with --ort, and any --ort-baseline."
+                f"{bundle.runtime.version}: give that with --ort, and any --ort-baseline."
             )
-        if failed.failure.expected:
+        if failed.failure.basis == "stored":
             raise InputError("Stored outputs say nothing of a model's parts, so it cannot be cut.")
         small, left = None, []
         if isinstance(case.model, Mutant):
             left.append("the mutant's graph with its names and values, if the pattern is yours")
         # A generated model has been shrunk already.
-        if not source.is_generated:
+        if not source.oracle.is_generated:
             case = case_up_to(failed)
             if small := _smallest(failed, same_fault(on_one_set(case)), say):
-                case, source = on_one_set(case), small.source
+                case = on_one_set(case)
+                source = small.source_for(case)
             else:
                 # With no path it is run from a copy, so that ORT's messages cannot name the folder.
                 source = replace(source, path=None, stored={})
@@ -74,7 +70,7 @@ def reduce(run: Run, bundle: Bundle, say: Say, seconds: float) -> bool:
         fails, public = replace(fails, case=case), schema_words(run.runtimes.runtime)
         small, names = with_plain_names(small, public, fails)
         small, values = with_generated_values(small, public, fails)
-        source, left = small.source, [*names, *values]
+        source, left = small.source_for(case), [*names, *values]
         say(f"made smaller and plain: {_size_of(small)}")
     left += [*options, *_of_the_provider(run.runtimes.runtime.provider)]
     return _report(run, case, source, say, list(_what_is_left(left, fails.is_overdue)))
@@ -120,12 +116,8 @@ def _report(run: Run, case: Case, source: Source, say: Say, what_is_left: list[s
             return False
         if not finding.known:
             finding = diagnosed(failed, finding, _EXPERIMENT_SECONDS)
-        finding = replace(finding, regression=run.triage.baseline_lacks(failed, finding))
         # A local build names its own source files, and a Python tool names its environment.
         finding = replace(finding, message=re.sub(LOCAL_FOLDER, "<folder>/", finding.message))
-        row = run.findings.count(finding, origin_of(case), "reduced")
-        run.findings.bundle(row, failed, finding, clues=what_is_left)
-        say("\n" + run.findings.story(failed.case, replace(finding, known=None), row))
-        if finding.known:
-            say(f"It is the known bug {finding.known}: {row['title']}")
+        filed = run.findings.file(finding, origin_of(case), "reduced", failed, clues=what_is_left)
+        say("\n" + filed.story)
     return True

@@ -10,26 +10,17 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from ort_roundtrip.checks.run import run_case
+from ort_roundtrip.engine.opening import CLOSE, opening_script, options_script
 from ort_roundtrip.engine.record import Runtimes
 from ort_roundtrip.engine.recorder import PRELUDE
-from ort_roundtrip.engine.run import run_case
-from ort_roundtrip.engine.sessions import CLOSE, opening_script, options_script
-from ort_roundtrip.engine.source import Feed, Sizes
 from ort_roundtrip.errors import InputError, Unsupported
 from ort_roundtrip.inputs.derive import derive_inputs
 from ort_roundtrip.inputs.noise import silence
-from ort_roundtrip.report.wording import headline, size_text
 from ort_roundtrip.runtime.runtime import Runtime, open_runtime
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.scratch import scratch_folder
-from ort_roundtrip.shapes.dimensions import (
-    fed_inputs,
-    fits,
-    has_rank,
-    is_static,
-    listed,
-    shape_text,
-)
+from ort_roundtrip.shapes.dimensions import fed_inputs, fits, has_rank, is_static, shape_text
 from ort_roundtrip.shapes.infer import unresolved
 from ort_roundtrip.shapes.propagate import fix_and_propagate
 from ort_roundtrip.storage.intake import read_sound_model, refusals
@@ -39,10 +30,13 @@ from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.storage.tensors import byte_size, is_external
 from ort_roundtrip.storage.walk import bodies, held_tensors
 from ort_roundtrip.storage.writer import shipping_layout, write_external, write_without_weights
+from ort_roundtrip.text import Say, listed, size_text
+from ort_roundtrip.user_models.narration import tell
+from ort_roundtrip.values.arrays import Feed, Sizes
 from ort_roundtrip.values.case import Case, Options
+from ort_roundtrip.values.messages import headline
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.steps import Reload, Substitute
-from ort_roundtrip.workflows.narration import Say, tell
 
 _SECONDS_BETWEEN_REPORTS = 1.0
 # Inference takes about a second on a graph this large.

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import onnx
+
 from ort_roundtrip.engine.recorder import Recorder
 from ort_roundtrip.engine.routes import Routes
 from ort_roundtrip.engine.stage import Stage
@@ -23,6 +25,8 @@ REWRITES: Routes[Callable[[Recorder, Shapes], Stage]] = Routes("rewrite route")
 TAKES_NO_ZERO = ("ort-command", "ort-functions")
 # The provider fixes the shapes anew for each run, so one session still takes any size.
 STAYS_DYNAMIC = ("disable-dynamic-shapes",)
+# No case draws this route. It tells a fault of our own propagation from one of ORT.
+INPUTS_ONLY = "inputs-only"
 
 
 def rewrite(recorder: Recorder, step: FixShapes) -> None:
@@ -43,8 +47,8 @@ def _all_axes(recorder: Recorder, shapes: Shapes) -> tuple[tuple[str, int], ...]
 
 @REWRITES.add("ours")
 def _ours(recorder: Recorder, shapes: Shapes) -> Stage:
-    record, model, path = recorder.record, recorder.read.editable(), recorder.new_path()
-    if record.source.is_generated:
+    record, model = recorder.record, recorder.read.editable()
+    if record.oracle.is_generated:
         # In a search, a slip of the inference would be laid to ORT.
         fix_trusting_names(model, shapes)
     else:
@@ -52,6 +56,19 @@ def _ours(recorder: Recorder, shapes: Shapes) -> Stage:
         warnings = fix_and_propagate(model, recorder.read.folder, shapes, {}).warnings
         behaviour = replace(record.behaviour, warnings=(*record.behaviour.warnings, *warnings))
         recorder.record = replace(record, behaviour=behaviour)
+    return _write_fixed(recorder, model, shapes)
+
+
+@REWRITES.add(INPUTS_ONLY)
+def _inputs_only(recorder: Recorder, shapes: Shapes) -> Stage:
+    model = recorder.read.editable()
+    for name, axis, dim in free_dimensions(model, shapes):
+        dim.dim_value = shapes[name][axis]
+    return _write_fixed(recorder, model, shapes)
+
+
+def _write_fixed(recorder: Recorder, model: onnx.ModelProto, shapes: Shapes) -> Stage:
+    path = recorder.new_path()
     path.parent.mkdir()
     path.write_bytes(model.SerializeToString())
     copy_data_files(model, recorder.read.folder, path.parent)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ort_roundtrip.engine.in_place import after_loading
+from ort_roundtrip.engine.opening import CLOSE
 from ort_roundtrip.engine.recorder import Recorder
 from ort_roundtrip.engine.serving import RUNS, tuning_script
-from ort_roundtrip.engine.sessions import CLOSE, closing_session, session_script
+from ort_roundtrip.engine.sessions import after_loading, closing_session, session_script
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.runtime.providers import READ_PROFILE, START_PROFILE
 from ort_roundtrip.values.steps import Reload
@@ -28,10 +28,10 @@ def reload(recorder: Recorder, step: Reload) -> None:
     with _alone_elsewhere(recorder), closing_session(recorder):
         recorder.keep_outputs(*running)
         if stage.sizes and stage.fixed_axes:
-            recorder.answers["shapes"] = recorder.run(_INPUT_SHAPES)
+            recorder.input_shapes = recorder.run(_INPUT_SHAPES)
         if profiling:
-            recorder.answers["ran_on"] = recorder.run(*READ_PROFILE)
-    is_idle = profiling and provider.name not in recorder.answers["ran_on"]
+            recorder.ran_on = recorder.run(*READ_PROFILE)
+    is_idle = recorder.ran_on is not None and provider.name not in recorder.ran_on
     # With fixed shapes, the optimizer may have folded away all that the provider took.
     if is_idle and (stage.graph_changed or not _runs_the_untouched_model(recorder)):
         raise Unsupported(f"{provider.name} takes no node of the model")

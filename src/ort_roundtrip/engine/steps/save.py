@@ -1,16 +1,14 @@
-"""The steps that save a model: our writer or onnx's, a session, and ModelCompiler."""
+"""The steps that save a model: our writer or onnx's, a session, ModelCompiler, a provider."""
 
+import textwrap
+
+from ort_roundtrip.engine.opening import CLOSE, config_line, level_constant
 from ort_roundtrip.engine.recorder import Recorder
-from ort_roundtrip.engine.sessions import (
-    CLOSE,
-    config_line,
-    given_script,
-    level_constant,
-    session_script,
-)
+from ort_roundtrip.engine.sessions import given_script, session_script
 from ort_roundtrip.errors import Unsupported
+from ort_roundtrip.runtime.providers import PROVIDERS
 from ort_roundtrip.storage.writer import write_external
-from ort_roundtrip.values.steps import Compile, Externalize, OrtSave
+from ort_roundtrip.values.steps import Compile, Dump, Externalize, OrtSave
 
 RUNTIME_OPTIMIZATION_KEYS = (
     "optimization.minimal_build_optimizations",
@@ -42,6 +40,17 @@ _COMPILE_TO = {
     "buffer": "with open({path}, 'wb') as stream:\n    stream.write(compiler.compile_to_bytes())",
     "stream": "with open({path}, 'wb') as stream:\n    compiler.compile_to_stream(stream.write)",
 }
+# The worker lives on, and later sessions must not dump.
+_DUMP = """\
+os.chdir(os.path.dirname({path}))
+os.environ[{variable!r}] = '1'
+try:
+{opening}
+finally:
+    del os.environ[{variable!r}]
+if not os.path.isfile({name!r}):
+    raise RuntimeError({variable!r} + ' had no effect: there is no ' + {name!r})
+os.replace({name!r}, {path})"""
 
 
 def externalize(recorder: Recorder, layout: Externalize) -> None:
@@ -122,3 +131,24 @@ def prepare_folder(recorder: Recorder, data_file: str | None, keeps_references: 
         f"shutil.copyfile(os.path.join(beside, {name!r}), {record.spell(recorder.new_path(name))})"
         for name in kept
     ]
+
+
+def dump(recorder: Recorder, step: Dump) -> None:
+    record = recorder.record
+    provider, path = recorder.runtime.provider, recorder.new_path()
+    if provider.dump_variable is None:
+        able = " or ".join(short for short, other in PROVIDERS.items() if other.dump_variable)
+        raise Unsupported(f"{provider.name} dumps no model; that needs --ort-provider={able}")
+    # The provider names the file after the graph.
+    name = f"{recorder.read.model.graph.name}.onnx"
+    if "/" in name or "\\" in name:
+        raise Unsupported("the graph's name would put the dump in another folder")
+    opening = textwrap.indent("\n".join(session_script(record, recorder.read)), "    ")
+    recorder.run(
+        *prepare_folder(recorder, None, keeps_references=True),
+        _DUMP.format(
+            path=record.spell(path), variable=provider.dump_variable, opening=opening, name=name
+        ),
+        CLOSE,
+    )
+    recorder.scripted(path, graph_changed=True)

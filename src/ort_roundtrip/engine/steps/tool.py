@@ -8,14 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ort_roundtrip.engine.compare import Outputs
-from ort_roundtrip.engine.recorder import Recorder
+from ort_roundtrip.engine.recorder import Recorder, Refused
 from ort_roundtrip.engine.sessions import closing_session, session_script
-from ort_roundtrip.engine.source import Sizes
 from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.runtime.worker import LACKING, WorkerFault
 from ort_roundtrip.storage.writer import set_apart
+from ort_roundtrip.values.arrays import Outputs, Sizes
 from ort_roundtrip.values.steps import Tool
 
 
@@ -113,13 +112,13 @@ def _on_the_inline_model(recorder: Recorder, step: Tool) -> tuple[list[str], dic
     try:
         operators = aside.run(*_script(recorder, step, source, result.path, is_external=False))
     except WorkerFault as fault:
-        raise Unsupported(f"{step.name} refuses the inline model too: {_kind(fault)}") from None
+        raise Refused(f"{step.name} refuses the inline model too: {_kind(fault)}", fault) from None
     try:
         with closing_session(aside):
             opening = session_script(record, replace(result, overrides=read.overrides))
             aside.run_feeds(opening, [read.sizes] if read.sizes else [*record.feeds])
-    except WorkerFault:
-        raise Unsupported(f"what {step.name} makes of the inline model does not run") from None
+    except WorkerFault as fault:
+        raise Refused(f"what {step.name} makes of the inline model does not run", fault) from None
     return operators, dict(aside.outputs)
 
 

@@ -14,12 +14,11 @@ from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.session import Session
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.search.backend import Guide
-from ort_roundtrip.search.corpus import corpus, families
+from ort_roundtrip.search.focus import corpus, families, focus_of_run
 from ort_roundtrip.search.timeable import timeable_models
 from ort_roundtrip.strategies import draw_for
 from ort_roundtrip.triage.ledger import shipped_entries
 from ort_roundtrip.values.models import ModelFile
-from ort_roundtrip.workflows.cost_ledger import pinned_costs
 
 # Not a default -m in the configuration, which any other -m would replace.
 _OPT_IN_MARKERS = {"large", "planted"}
@@ -34,7 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     """Away from the suite, name its tests from its own root, not by a chain of `../`."""
     config = session.config
-    Guide.focus = activate(config).run.focus
+    Guide.focus = focus_of_run(activate(config).run)
     draw_for(activate(config).run.runtimes.runtime.provider)
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     if reporter and not config.invocation_params.dir.is_relative_to(config.rootpath):
@@ -58,20 +57,25 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "timed_model" in wanted:
         offer("timed_model", [*_timed(session).items(), *own])
     if "near_misses" in wanted:
-        groups = families(session.run.focus)
+        groups = families(focus_of_run(session.run))
         metafunc.parametrize("near_misses", groups.values(), ids=groups, indirect=True)
     if "pattern_case" in wanted:
-        chosen = corpus(session.run.focus, session.settings.seed)
+        chosen = corpus(
+            focus_of_run(session.run), session.settings.seed, session.run.runtimes.runtime.version
+        )
         offer("pattern_case", [*chosen.items()])
     if "pinned_case" in wanted:
         paths = sorted((suite_root() / "fixtures" / "cases").glob("*.json"))
-        paths += [entry.pinned_case for entry in session.run.ledger.entries]
+        paths += [entry.pinned_case for entry in session.run.ledger.entries if entry.kind != "cost"]
         present = (session.run.runtimes.runtime.provider.name, provider_named("cpu").name)
         foreign = {entry.id for entry in shipped_entries() if entry.provider not in present}
         paths = [path for path in paths if path.is_file() and path.stem not in foreign]
         offer("pinned_case", [*{path.stem: path for path in paths}.items()])
     if "pinned_cost" in wanted:
-        offer("pinned_cost", [(cost.id, cost) for cost in pinned_costs(session.run)])
+        offer(
+            "pinned_cost",
+            [(cost.id, cost) for cost in session.run.ledger.pinned_costs(session.run.runtimes)],
+        )
     if "search" in wanted:
         streams = range(getattr(metafunc.config, "workerinput", {}).get("workercount", 1))
         metafunc.parametrize("search", streams, indirect=True)
@@ -87,7 +91,8 @@ def _timed(session: Session) -> Mapping[str, object]:
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """A search takes the place of the gate, but for the checks of the user's own models."""
-    settings, provider = activate(config).settings, activate(config).run.runtimes.runtime.provider
+    run = activate(config).run
+    settings, provider = run.settings, run.runtimes.runtime.provider
     unnamed = _OPT_IN_MARKERS - set(re.findall(r"\w+", config.option.markexpr))
 
     def is_wanted(item: pytest.Item) -> bool:
@@ -98,7 +103,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             return False
         if "own_model" in fixtures and not settings.models:
             return False
-        if "pinned_cost" in fixtures and not pinned_costs(activate(config).run):
+        if "pinned_cost" in fixtures and not run.ledger.pinned_costs(run.runtimes):
             return False
         if item.get_closest_marker("needs_baseline") and not settings.baseline:
             return False
@@ -117,5 +122,5 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> LoadGroupScheduling | None:
-    """This one deals the first tests out singly, so that each worker gets one search."""
+    """Deal the first tests out singly, so that each worker gets one search."""
     return LoadGroupScheduling(config, log) if activate(config).settings.explore else None

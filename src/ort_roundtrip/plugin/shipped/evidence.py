@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import pytest
 from packaging.specifiers import SpecifierSet
 
+from ort_roundtrip.engine.opening import CLOSE
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.recorder import ask
-from ort_roundtrip.engine.sessions import CLOSE, session_script
+from ort_roundtrip.engine.sessions import session_script
 from ort_roundtrip.plugin import activate
-from ort_roundtrip.plugin.fixtures import Roundtrip, Route
+from ort_roundtrip.plugin.fixtures import Roundtrip, Trip
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans
 from ort_roundtrip.storage.walk import held_tensors
@@ -61,7 +62,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 @contextmanager
-def _finished(config: pytest.Config, route: Route) -> Iterator[Record]:
+def _finished(config: pytest.Config, route: Trip) -> Iterator[Record]:
     """The round trip of a route that matches its baseline, while its files still exist."""
     outcome = route.assert_matches_baseline()
     if outcome.finding:
@@ -84,10 +85,10 @@ class SavedWeights:
 @pytest.fixture
 def saved_weights(
     pytestconfig: pytest.Config, roundtrip: Roundtrip
-) -> Callable[[Route], SavedWeights]:
+) -> Callable[[Trip], SavedWeights]:
     """Assert that a route matches its baseline, and say where it left the weights."""
 
-    def weights(route: Route) -> SavedWeights:
+    def weights(route: Trip) -> SavedWeights:
         with _finished(pytestconfig, route) as record:
             tensors = sorted(
                 (held.tensor for held in held_tensors(record.stage.model)), key=byte_size
@@ -102,10 +103,10 @@ def saved_weights(
 
 
 @pytest.fixture
-def session_log(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[[Route], str]:
+def session_log(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[[Trip], str]:
     """Assert that a route matches its baseline, and give ORT's INFO log of its last reload."""
 
-    def log(route: Route) -> str:
+    def log(route: Trip) -> str:
         with _finished(pytestconfig, route) as record:
             last = record.case.steps[-1]
             assert isinstance(last, Reload)
@@ -113,7 +114,7 @@ def session_log(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[[
                 record, record.stage, last.load, ["options.log_severity_level = 1"]
             )
             ask(record, _LOGGED, opening="\n".join(opening))
-            return record.runtimes.runtime.worker.log()
+            return record.runtime.worker.log()
 
     return log
 
@@ -125,13 +126,13 @@ class NodesRun:
 
 
 @pytest.fixture
-def nodes_run(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[[Route], NodesRun]:
+def nodes_run(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[[Trip], NodesRun]:
     """Assert that a route matches its baseline, and count the nodes that its last reload ran."""
 
-    def count(route: Route) -> NodesRun:
+    def count(route: Trip) -> NodesRun:
         with _finished(pytestconfig, route) as record:
-            ran_on = record.last.answers["ran_on"]
-        ours = ran_on[record.runtimes.runtime.provider.name]
+            ran_on = record.last.ran_on or {}
+        ours = ran_on[record.runtime.provider.name]
         return NodesRun(ours, sum(ran_on.values()) - ours)
 
     return count
@@ -157,10 +158,10 @@ def signs(pytestconfig: pytest.Config, roundtrip: Roundtrip) -> Callable[..., Si
     `edit` may change that reload's script first.
     """
 
-    def watch(route: Route, edit: Callable[[str], str] = str) -> Signs:
+    def watch(route: Trip, edit: Callable[[str], str] = str) -> Signs:
         with _finished(pytestconfig, route) as record:
             opening = "\n".join(line for line in record.last.lines if line != CLOSE)
             seen = ask(record, _SIGNS + CLOSE, opening=edit(opening))
-            return Signs(record.runtimes.runtime.worker.log(), *seen)
+            return Signs(record.runtime.worker.log(), *seen)
 
     return watch

@@ -5,11 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from ort_roundtrip.generate.as_written import firing_case
+from ort_roundtrip.generate.patterns import patterns
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.fixtures import Roundtrip, RoundtripFailed
 from ort_roundtrip.runtime.worker import LACKING
-from ort_roundtrip.triage.ledger import read_pinned
+from ort_roundtrip.triage.ledger import Entry, read_pinned
+from ort_roundtrip.triage.verdict import NO_EVIDENCE
 from ort_roundtrip.values.models import Mutant
+from ort_roundtrip.values.outcome import Outcome
 
 _UNSTEADY_TRIES = 20
 
@@ -37,14 +41,14 @@ def assert_as_ledger_says(
         if entry is None:
             # On another provider, the node at fault may only have run elsewhere.
             was_there = listed and is_ours and is_steady and listed.is_in(runtimes.baseline)
-            if listed and was_there and not listed.is_limit and outcome.status == "passed":
+            if listed and was_there and not listed.is_limit and is_fixed(listed, outcome):
                 run.report.note_fixed(listed.id)
             return
         if any(each and each.known == entry.id for each in (outcome.finding, *outcome.also)):
             pytest.xfail(entry.title)
         if entry.title in (outcome.unsupported, *outcome.unjudged):
             return
-        if outcome.unsupported in LACKING.values():
+        if outcome.unsupported in (*LACKING.values(), NO_EVIDENCE):
             pytest.skip(f"unsupported: {outcome.unsupported}")
         if entry.is_unsteady:
             pytest.skip("a memory error, which did not show this time")
@@ -58,7 +62,15 @@ def assert_as_ledger_says(
                 f"The ledger says that {runtime} has {entry.id}, but its pinned case gave: "
                 f"{seen}. Either the entry's releases are wrong, or the suite has gone blind to it."
             )
-        if outcome.status == "passed":
+        if is_fixed(entry, outcome):
             run.report.note_fixed(entry.id)
+
+    def is_fixed(entry: Entry, outcome: Outcome) -> bool:
+        """A bug of a pass is not fixed if that pass has stopped firing altogether."""
+        own = [p for p in patterns().values() if {*entry.passes} & {*p.passes, *p.rules}]
+        fares = (
+            run.triage.outcome(firing_case(p, runtime.version)).status == "passed" for p in own
+        )
+        return outcome.status == "passed" and (not own or any(fares))
 
     return check

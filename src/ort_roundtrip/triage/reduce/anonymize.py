@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
-from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.storage.walk import bodies, held_tensors
 from ort_roundtrip.triage.reduce.reproducer import Fails, Reproducer, first_failing
 from ort_roundtrip.triage.reduce.sizes import MOST_SETTINGS
+from ort_roundtrip.values.arrays import Array
 from ort_roundtrip.values.case import Case
 
 # Numbers that are anyone's.

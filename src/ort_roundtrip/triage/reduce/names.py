@@ -9,10 +9,10 @@ from typing import Any
 import onnx
 from onnx import numpy_helper
 
-from ort_roundtrip.graphs.surgery import keep
-from ort_roundtrip.inputs.containers import is_part
+from ort_roundtrip.storage.surgery import keep
 from ort_roundtrip.storage.walk import bodies
 from ort_roundtrip.triage.reduce.reproducer import Fails, Reproducer
+from ort_roundtrip.values.arrays import is_part
 
 # The fields that are copied, by message. Each text among them is a name, and is replaced.
 # A tensor or an attribute also keeps its value, which is for anonymize.py to replace.

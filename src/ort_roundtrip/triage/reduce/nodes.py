@@ -6,13 +6,13 @@ from contextlib import suppress
 import onnx
 from onnx import helper
 
-from ort_roundtrip.engine.localization import Region
+from ort_roundtrip.checks.regions.sides import OBSTACLES, original
 from ort_roundtrip.engine.record import Record
-from ort_roundtrip.engine.regions.graph import Graph, flat, reads
-from ort_roundtrip.engine.regions.sides import OBSTACLES, original
-from ort_roundtrip.engine.source import Feed
-from ort_roundtrip.graphs.surgery import keep, prune
+from ort_roundtrip.shapes.graph import Graph, flat, prune, reads
+from ort_roundtrip.storage.surgery import keep
 from ort_roundtrip.triage.reduce.reproducer import Fails, Reproducer
+from ort_roundtrip.values.arrays import Feed
+from ort_roundtrip.values.localization import Region
 
 # A pass may also look at what feeds the region and at what reads it, so many nodes away.
 _REACHES = (0, 1, 3)

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from ort_roundtrip.checks.run import run_case
 from ort_roundtrip.engine.record import Record, Runtimes
-from ort_roundtrip.engine.run import run_case
-from ort_roundtrip.engine.source import Feed, Source
+from ort_roundtrip.engine.source import Source, oracle_of
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.triage.causes import signature
 from ort_roundtrip.triage.diagnose import is_cured
-from ort_roundtrip.triage.verdict import finding_of
+from ort_roundtrip.triage.known import finding_of
+from ort_roundtrip.values.arrays import Feed
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile
-from ort_roundtrip.values.outcome import Finding
+from ort_roundtrip.values.outcome import CONTROL, Finding
 from ort_roundtrip.values.steps import FixShapes, Reload, Step
 
 
@@ -29,9 +29,8 @@ class Reproducer:
     def copy(self) -> "Reproducer":
         return Reproducer(deepcopy(self.model), dict(self.feed))
 
-    @property
-    def source(self) -> Source:
-        return Source(self.model, lambda sizes: self.feed)
+    def source_for(self, case: Case) -> Source:
+        return Source(self.model, lambda sizes: self.feed, oracle_of(case, self.model))
 
 
 Fails = Callable[[Reproducer], bool]
@@ -76,7 +75,7 @@ class SameFault:
         return time.monotonic() > self.deadline
 
     def __call__(self, reproducer: Reproducer) -> bool:
-        return self.shows_in(self.case, reproducer.source)
+        return self.shows_in(self.case, reproducer.source_for(self.case))
 
     def shows_in(self, case: Case, source: Source) -> bool:
         if self.is_overdue:
@@ -89,9 +88,8 @@ class SameFault:
 
     def _is_the_same(self, failed: Record) -> bool:
         sought, seen = self.sought, finding_of(failed)
-        if signature(seen) != signature(sought) or (seen.stage == "control") != (
-            sought.stage == "control"
-        ):
+        is_as_early = (seen.stage == CONTROL) == (sought.stage == CONTROL)
+        if seen.signature != sought.signature or not is_as_early or failed.failure.excuse:
             return False
         # All wrong values look alike, so the cure must tell.
         cures = [" ".join(["disable", *sought.passes])] if sought.passes else sought.cures[:1]

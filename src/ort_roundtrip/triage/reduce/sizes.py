@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from ort_roundtrip.graphs.dtypes import Array
 from ort_roundtrip.storage.walk import bodies, held_tensors
 from ort_roundtrip.triage.reduce.reproducer import Fails, Reproducer, first_failing
+from ort_roundtrip.values.arrays import Array
 
 # Some kernels take only whole blocks, of one of these sizes.
 _SIZES = (4, 8, 16, 32, 64, 128, 256)

@@ -2,13 +2,13 @@
 
 import time
 
+from ort_roundtrip.checks.run import run_case
 from ort_roundtrip.engine.record import Record
-from ort_roundtrip.engine.run import run_case
 from ort_roundtrip.storage.walk import bodies
 from ort_roundtrip.triage.diagnose import diagnosed
+from ort_roundtrip.triage.known import finding_of
 from ort_roundtrip.triage.reduce.nodes import fewest_nodes
 from ort_roundtrip.triage.reduce.reproducer import SameFault, case_up_to, on_one_set
-from ort_roundtrip.triage.verdict import finding_of
 from ort_roundtrip.values.outcome import Finding
 
 # To cut a smaller model takes longer than to try every pass on it.
@@ -25,6 +25,6 @@ def likely_passes(failed: Record, finding: Finding, seconds: float) -> tuple[str
     reproducer = fewest_nodes(failed, fails, or_whole=False)
     if reproducer is None:
         return ()
-    with run_case(case, failed.runtimes, reproducer.source) as record:
+    with run_case(case, failed.runtimes, reproducer.source_for(case)) as record:
         small = next(record.at_failures(), None)
         return diagnosed(small, finding_of(small), seconds).passes if small else ()

@@ -1,0 +1,1 @@
+"""The cost sweep: screen every workload, group the suspects, and confirm each cause."""
