@@ -37,15 +37,16 @@ jobs:
   optimizer:
     runs-on: ubuntu-latest
     timeout-minutes: 30
-    # ORT has more old faults here than the ledger lists, so a finding is for reading, not an alarm.
-    continue-on-error: true
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: pip install .
-      - run: ort-roundtrip run --ort=onnxruntime --ort-explore=900 --ort-focus=optimizer -n auto
+      # ORT has more old faults here than the ledger lists, so only a regression is red.
+      - run: >-
+          ort-roundtrip run --ort=onnxruntime --ort-baseline=1.32.0
+          --ort-explore=900 --ort-focus=optimizer -n auto
       - uses: actions/upload-artifact@v4
         if: always()
         with:
