@@ -1,18 +1,23 @@
 """Hypothesis strategies for models, steps and whole cases."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from hypothesis import strategies as st
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.generate.operators.draw import draw_operator, forms_by_table
+from ort_roundtrip.generate.operators.typed import Operators
 from ort_roundtrip.generate.registry import BLOCKS
+from ort_roundtrip.generate.schemas import onnx_catalog
+from ort_roundtrip.runtime.catalog import kernel_name
 from ort_roundtrip.runtime.providers import PROVIDERS, Provider
+from ort_roundtrip.runtime.releases import RELEASES, newest_opset
 from ort_roundtrip.search import draw
 from ort_roundtrip.search.backend import Drawn
 from ort_roundtrip.search.routes import draw_route_case
 from ort_roundtrip.values.case import Case, Options
-from ort_roundtrip.values.models import Recipe
+from ort_roundtrip.values.models import Mutant, Recipe
 from ort_roundtrip.values.steps import Compile, Externalize, FixShapes, Move, OrtSave, Reload
 
 T = TypeVar("T")
@@ -83,3 +88,19 @@ def cases() -> st.SearchStrategy[Case]:
 def routes() -> st.SearchStrategy[Case]:
     """Any model, on one of the routes that deployments take."""
     return _drawing(draw_route_case)
+
+
+def operators(*names: str) -> st.SearchStrategy[Mutant]:
+    """Models of one of ONNX's operators, or of one of those named. A few are not valid."""
+    standard = Operators(onnx_catalog(), onnx_catalog(), newest_opset(RELEASES[0]))
+    forms = [form for forms in forms_by_table(standard).values() for form in forms]
+    if unknown := {*names} - {kernel_name(form.calls[0].op) for form in forms}:
+        raise InputError(
+            f"ONNX has no operator {min(unknown)!r} that every supported release takes."
+        )
+    chosen = [form for form in forms if not names or kernel_name(form.calls[0].op) in names]
+
+    def draw_one(pick: draw.Pick) -> Mutant | None:
+        return draw_operator(standard, pick(None, chosen), lambda _, each: pick(None, each))
+
+    return cast(st.SearchStrategy[Mutant], _drawing(draw_one).filter(bool))

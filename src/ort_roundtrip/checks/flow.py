@@ -13,17 +13,10 @@ import onnx
 from onnx import NodeProto
 
 from ort_roundtrip.checks.compare import magnitudes
+from ort_roundtrip.generate.schemas import EXACT_OPERATORS
 from ort_roundtrip.shapes.graph import Values, reads
 from ort_roundtrip.values.arrays import Array
 
-# These only move, choose or count, so they add no error of their own.
-_EXACT = {
-    "Abs", "Cast", "Ceil", "Clip", "Concat", "Constant", "ConstantOfShape", "DepthToSpace",
-    "Dropout", "Expand", "Flatten", "Floor", "Gather", "GatherElements", "GatherND",
-    "GlobalMaxPool", "Identity", "Max", "MaxPool", "Min", "Neg", "Pad", "Range", "ReduceMax",
-    "ReduceMin", "Relu", "Reshape", "Round", "Sign", "Slice", "SpaceToDepth", "Split", "Squeeze",
-    "Tile", "TopK", "Transpose", "Unsqueeze", "Where",
-}  # fmt: skip
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 # The operators that multiply integers, with the place of their second factor.
 _INTEGER_PRODUCTS = {"MatMulInteger": 1, "ConvInteger": 1, "QLinearMatMul": 3, "QLinearConv": 3}
@@ -133,13 +126,13 @@ class Flow:
             results = [name for name in node.output if self._is_float(name)]
             narrows = node.op_type == "Cast" and self._is_float(node.output[0], "float16")
             is_summed = bool(results) or node.op_type == "ZipMap"
-            if is_summed and node.op_type not in _EXACT:
+            if is_summed and node.op_type not in EXACT_OPERATORS:
                 # A sum's error follows its terms, which may be far larger than the sum.
                 operands = [name for name in dict.fromkeys(reads(node)) if self._is_float(name)]
                 has_terms = not re.search("Pow|Resize|Upsample|uantizeLinear", node.op_type)
                 others = [n for n in operands[1:] if has_terms and n not in self._weights]
                 found += [Nudge(name, self._share_of(name), at) for name in operands[:1] + others]
-            for name in results if narrows or node.op_type not in _EXACT else ():
+            for name in results if narrows or node.op_type not in EXACT_OPERATORS else ():
                 least = _LAST_BITS if _APPROXIMATED.fullmatch(node.op_type) else 0
                 found.append(Nudge(name, np.maximum(self._share_of(name), least)))
         return found
@@ -149,7 +142,9 @@ class Flow:
 
     def _share_of(self, name: str) -> Array:
         array = self._values[name]
-        return np.asarray(_SHARES[array.dtype.name] * magnitudes(array), np.float32)
+        return np.asarray(
+            _SHARES[array.dtype.name] * magnitudes(array), np.result_type(array, "f4")
+        )
 
     def nudges(self) -> list[Nudge]:
         """Return the float nudges, and those for what ORT's rewrites round otherwise on purpose."""
@@ -222,7 +217,7 @@ class Flow:
         operands = [self._values.get(name) for name in node.input]
         neutral = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}.get(node.op_type)
         is_idle = neutral is not None and operands[1] is not None and (operands[1] == neutral).all()
-        return bool(node.input) and (node.op_type in _EXACT or bool(is_idle))
+        return bool(node.input) and (node.op_type in EXACT_OPERATORS or bool(is_idle))
 
     def _origin(self, name: str) -> NodeProto | None:
         """Return the node that a value's numbers come from, past those that only move them."""

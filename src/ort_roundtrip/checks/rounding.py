@@ -172,7 +172,7 @@ def _nudged(model: onnx.ModelProto, nudges: Sequence[Nudge], values: Values) -> 
     for number, (name, _, reader) in enumerate(nudges):
         apart, added = f"apart_{number}", f"nudge_{number}"
         code = helper.np_dtype_to_tensor_dtype(values[name].dtype)
-        graph.input.append(helper.make_tensor_value_info(added, code, values[name].shape))
+        graph.input.append(helper.make_tensor_value_info(added, code, [None] * values[name].ndim))
         at = makers[name] if reader is None else reader
         if reader is None:
             slot = list(model.graph.node[at].output).index(name)

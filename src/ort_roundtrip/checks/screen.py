@@ -4,106 +4,171 @@ Its files, audits and round trips would take three times as long as its sessions
 any doubt here is run again as any case is.
 """
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from functools import partial
+from itertools import repeat
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import onnx
 
 from ort_roundtrip.checks.compare import differences
 from ort_roundtrip.engine.opening import opening_script, options_script
 from ort_roundtrip.engine.record import Runtimes
 from ort_roundtrip.engine.recorder import PRELUDE
+from ort_roundtrip.engine.serving import REUSE_FREED_MEMORY, THREADS
 from ort_roundtrip.engine.source import Source, source_of
+from ort_roundtrip.errors import Unsupported
+from ort_roundtrip.runtime.callers import run_and_keep
 from ort_roundtrip.runtime.passes import LOG_PASSES, fired
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import Worker, WorkerFault
+from ort_roundtrip.scratch import scratch_folder
+from ort_roundtrip.shapes.dimensions import fix_trusting_names
+from ort_roundtrip.storage.writer import write_external
 from ort_roundtrip.values.arrays import Feed, Outputs
 from ort_roundtrip.values.case import Case, Options
-from ort_roundtrip.values.steps import Reload
+from ort_roundtrip.values.steps import Externalize, FixShapes, OrtSave, Reload, Step
+
+# The steps that the screen can take. It audits no file, so they suit cases that are about values.
+SCREENED_STEPS: tuple[tuple[Step, ...], ...] = (
+    (Externalize(threshold=0, attributes=True), FixShapes()),
+    (FixShapes(), OrtSave()),
+    (FixShapes(), OrtSave("ort")),
+)
+SCREENED_RELOADS = (Reload(threads="several"), Reload(run="kept-outputs"))
 
 _RUN = """\
 result = []
-try:
-    for script in scripts:
-        given = model.tobytes()
-        exec(compiled(script))
-        result.append(run(session, feed))
-except Exception:
-    pass
+for script in scripts:
+    given = model.tobytes()
+    exec(compiled(script))
 session = None
 """
 _QUIET = "ort.set_default_logger_severity(4)"
+_PLAIN = "result.append(run(session, feed))"
+_KEEPING = [
+    inspect.getsource(run_and_keep),
+    "result += [outputs for _, outputs in run_and_keep(session, [feed], [0])]",
+    REUSE_FREED_MEMORY,
+]
+
+# An invalid case fails with the optimizer off on both runtimes, and a new one only on the baseline.
+Status = Literal["passed", "new", "invalid"]
+# The outputs of each run, the control's first, and then None if a session raised or crashed.
+_Runs = list[Outputs | None]
 
 
 class Screened(NamedTuple):
     source: Source
-    # None if it needs a full run. An invalid case fails with the optimizer off, on both runtimes.
-    status: Literal["passed", "invalid"] | None
-    passes: frozenset[str] = frozenset()
-
-
-class _Seen(NamedTuple):
-    # The outputs of each session, up to the first that raised. None after a crash or a hang.
-    runs: list[Outputs] | None
+    # None if it needs a full run.
+    status: Status | None
     passes: frozenset[str] = frozenset()
 
 
 def screen(cases: Sequence[Case], runtimes: Runtimes, listens: bool) -> dict[Case, Screened]:
-    """Screen the cases that have no steps and are not held to the reference.
+    """Screen the cases whose steps it can take, and that are not held to the reference.
 
     Their passes are known only if it `listens` to ORT's log, which doubles a session's time.
     """
-    is_cpu = runtimes.runtime.provider.is_cpu
-    sources = {
-        case: source_of(case, runtimes.newest_opset) for case in cases if is_cpu and not case.steps
-    }
+    taken = filter(_can_take, cases if runtimes.runtime.provider.is_cpu else ())
+    sources = {case: source_of(case, runtimes.newest_opset) for case in taken}
     sources = {case: source for case, source in sources.items() if not source.oracle.is_valid}
-    feeds = {case: source.feeds(Reload().sizes[0]) for case, source in sources.items()}
-
-    def run_all(runtime: Runtime) -> list[_Seen]:
-        return [
-            _run(case, source, feeds[case], runtime, runtimes.trial_timeout, listens)
-            for case, source in sources.items()
-        ]
-
-    with ThreadPoolExecutor(1) as beside:
-        theirs = beside.submit(run_all, runtimes.baseline) if runtimes.are_two else None
-        ours = run_all(runtimes.runtime)
-        pairs = zip(ours, theirs.result() if theirs else ours, strict=True)
-    return {
-        case: Screened(source, _status(seen.runs, other.runs), seen.passes)
-        for (case, source), (seen, other) in zip(sources.items(), pairs, strict=True)
+    places = {case: at for at, case in enumerate(sources)}
+    inputs: dict[Case, dict[str, Any]] = {
+        case: {
+            "model": np.frombuffer(source.model.SerializeToString(), np.uint8),
+            "feed": source.feeds(Reload().sizes[0]),
+        }
+        for case, source in sources.items()
     }
 
+    def run(case: Case, on: Runtime, later: Callable[[], Iterable[str]]) -> _Runs:
+        control = replace(case.options, level="off", **sources[case].oracle.control)
+        runs, call = _Runs(), partial(on.worker.call, PRELUDE + _RUN, runtimes.trial_timeout)
+        try:
+            runs += call(True, scripts=[_session(on, control, [], [_PLAIN])], **inputs[case])
+            if scripts := list(later()):
+                runs += call(scripts=scripts, folder=str(folder / str(places[case])))
+        except (WorkerFault, Unsupported):
+            runs.append(None)
+        return runs
 
-def _run(
-    case: Case, source: Source, feed: Feed, on: Runtime, timeout: float, listens: bool
-) -> _Seen:
-    def script(options: Options, logging: str) -> str:
-        return "\n".join([logging, *opening_script(on.provider, options, options_script(options))])
+    def ours(case: Case) -> tuple[_Runs, frozenset[str]]:
+        on = runtimes.runtime
 
-    control = replace(case.options, level="off", **source.oracle.control)
-    scripts = [script(control, _QUIET), script(case.options, LOG_PASSES if listens else _QUIET)]
-    model = np.frombuffer(source.model.SerializeToString(), np.uint8)
-    try:
-        runs = on.worker.call(
-            PRELUDE + _RUN, timeout, True, scripts=scripts, model=model, feed=feed
-        )
-    except WorkerFault:
-        return _Seen(None)
-    return _Seen(runs, frozenset(fired(on.worker.log()) if listens else ()))
+        def later() -> Iterable[str]:
+            if not case.steps:
+                return [_session(on, case.options, [LOG_PASSES] * listens, [_PLAIN])]
+            _store(case, sources[case].model, inputs[case]["feed"], folder / str(places[case]))
+            return _sessions_of_steps(case, on)
+
+        runs = run(case, on, later)
+        return runs, frozenset(fired(on.worker.log()) if listens and runs[-1] else ())
+
+    def theirs(case: Case) -> _Runs:
+        # A single operator's control is enough. A pattern may be meant to round otherwise.
+        optimized = [_session(runtimes.baseline, case.options, [], [_PLAIN])] * (not case.steps)
+        return run(case, runtimes.baseline, lambda: optimized)
+
+    with ThreadPoolExecutor(1) as beside, scratch_folder("screen") as folder:
+        others = beside.map(theirs, sources) if runtimes.are_two else repeat(None)
+        seen = {case: ours(case) for case in sources}
+        return {
+            case: Screened(sources[case], _status(runs, other, bool(case.steps)), passes)
+            for (case, (runs, passes)), other in zip(seen.items(), others, strict=False)
+        }
 
 
-def _status(
-    ours: list[Outputs] | None, theirs: list[Outputs] | None
-) -> Literal["passed", "invalid"] | None:
-    if ours == [] and theirs == []:
+def _can_take(case: Case) -> bool:
+    return not case.steps or (
+        case.steps[:-1] in SCREENED_STEPS and case.steps[-1] in SCREENED_RELOADS
+    )
+
+
+def _session(on: Runtime, options: Options, loading: Sequence[str], using: Sequence[str]) -> str:
+    loading = [_QUIET, *options_script(options), *loading]
+    return "\n".join([*opening_script(on.provider, options, loading), *using])
+
+
+def _store(case: Case, model: onnx.ModelProto, feed: Feed, folder: Path) -> None:
+    """Write the model with fixed shapes, and with external data if the case has that."""
+    model, path = deepcopy(model), folder / "model.onnx"
+    fix_trusting_names(model, {name: array.shape for name, array in feed.items()})
+    if isinstance(layout := case.steps[0], Externalize):
+        write_external(model, folder, path, layout)
+    else:
+        folder.mkdir()
+        path.write_bytes(model.SerializeToString())
+
+
+def _sessions_of_steps(case: Case, on: Runtime) -> Iterator[str]:
+    *_, last, reload = case.steps
+    assert isinstance(reload, Reload)
+    given = "given = os.path.join(folder, 'model.onnx')"
+    if isinstance(last, OrtSave):
+        saved = f"os.path.join(folder, 'saved.{last.format}')"
+        yield _session(on, case.options, [given, f"options.optimized_model_filepath = {saved}"], [])
+        given = f"given = {saved}"
+    using = [_PLAIN] if reload.run == Reload.run else _KEEPING
+    yield _session(on, case.options, [given, *THREADS[reload.threads]], using)
+
+
+def _status(ours: _Runs, theirs: _Runs | None, has_steps: bool) -> Status | None:
+    control, *later = ours
+    if control is None and theirs in (None, [None]):
         return "invalid"
-    if not ours or not theirs or len(ours) < 2 or len(theirs) < 2:
+    if control is None or any(each is None or differences(control, each) for each in later):
         return None
-    return None if differences(ours[0], ours[1]) or differences(theirs[1], ours[1]) else "passed"
+    if theirs is None or theirs == [None]:
+        return "passed" if theirs is None else "new"
+    expected, got = theirs[-1], control if has_steps else later[0]
+    return None if expected is None or differences(expected, got or {}) else "passed"
 
 
 class Screener:

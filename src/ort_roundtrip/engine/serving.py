@@ -35,7 +35,8 @@ if not hasattr(ort, 'has_shared_arena'):
     ort.has_shared_arena = True"""
 # Threads that spin while they wait would take the cores from the other tests.
 _NO_SPINNING = [config_line(f"session.{pool}_op.allow_spinning", 0) for pool in ("intra", "inter")]
-_THREADS = {
+REUSE_FREED_MEMORY = "session = None\nother_work = [b'A' * (1 << bits) for bits in range(4, 22)]"
+THREADS = {
     "usual": [],
     "several": [_SEVERAL, *_NO_SPINNING],
     "parallel": [
@@ -62,7 +63,7 @@ def tuning_script(record: Record, step: Reload, points: Sequence[Sizes]) -> list
     """Return lines that add to `options`, for a session that gets inputs of these sizes."""
     weights = _overridden(record)
     feeds = [{n: a for n, a in record.feeds[sizes].items() if n not in weights} for sizes in points]
-    return [*_THREADS[step.threads], *_MEMORY[step.memory], *_max_shapes(step, feeds)]
+    return [*THREADS[step.threads], *_MEMORY[step.memory], *_max_shapes(step, feeds)]
 
 
 def _overridden(record: Record) -> list[str]:
@@ -108,6 +109,12 @@ def _io_binding(recorder: Recorder, opening: Opening, indices: list[int]) -> lis
 @RUNS.add("concurrent")
 def _concurrent(recorder: Recorder, opening: Opening, indices: list[int]) -> list[str]:
     return [*opening(()), *_calling(recorder, callers.run_at_once, indices)]
+
+
+@RUNS.add("kept-outputs")
+def _kept_outputs(recorder: Recorder, opening: Opening, indices: list[int]) -> list[str]:
+    keeping = _calling(recorder, callers.run_and_keep, indices)
+    return [*opening(()), *keeping, REUSE_FREED_MEMORY, *opening(())]
 
 
 @RUNS.add("adapter")

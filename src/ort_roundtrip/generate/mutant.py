@@ -41,6 +41,7 @@ def _is_open(graph: onnx.GraphProto) -> bool:
 
 def build_mutant(mutant: Mutant, seed: int) -> Built:
     pattern = parse_pattern(mutant.pattern or "of this case", mutant.text)
+    pattern = replace(pattern, values=mutant.values)
     model = pattern.model(seed)
     del model.metadata_props[:]
     graph = model.graph

@@ -16,6 +16,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from packaging.specifiers import SpecifierSet
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.generate.spread import spread
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.values.arrays import Array
 
@@ -67,6 +68,8 @@ class Pattern:
     sizes: Mapping[str, int]
     # The least and the greatest value of an input or a weight, where the default will not do.
     ranges: Mapping[str, Range]
+    # How the tensors that have no range are filled. `Mutant.values` has the choices.
+    values: str = "even"
 
     def skeleton(self) -> ModelProto:
         """The model as written: each weight is only a type and a shape in `graph.value_info`."""
@@ -76,8 +79,7 @@ class Pattern:
         model = self.skeleton()
         for weight in declared_weights(model):
             kind = weight.type.tensor_type
-            span = self.ranges.get(weight.name) or _WEIGHT_RANGES.get(kind.elem_type, (-2, 2))
-            values = drawn(weight.name, kind.elem_type, self._shape(weight), span, seed)
+            values = self._drawn(weight, _WEIGHT_RANGES.get(kind.elem_type, (-2, 2)), seed)
             model.graph.initializer.append(numpy_helper.from_array(values, weight.name))
             model.graph.value_info.remove(weight)
         return model
@@ -86,9 +88,17 @@ class Pattern:
         feed = {}
         for value in self.skeleton().graph.input:
             code = value.type.tensor_type.elem_type
-            span = self.ranges.get(value.name) or _INPUT_RANGES.get(code, (-8, 8))
-            feed[value.name] = drawn(value.name, code, self._shape(value), span, seed)
+            feed[value.name] = self._drawn(value, _INPUT_RANGES.get(code, (-8, 8)), seed)
         return feed
+
+    def _drawn(self, value: ValueInfoProto, usual: Range, seed: int) -> Array:
+        name, code = value.name, value.type.tensor_type.elem_type
+        array = drawn(name, code, self._shape(value), self.ranges.get(name, usual), seed)
+        if self.values == "even" or name in self.ranges:
+            return array
+        return spread(
+            array, self.values, np.random.default_rng([seed, zlib.crc32(name.encode()), 1])
+        )
 
     def _shape(self, value: ValueInfoProto) -> list[int]:
         dims = value.type.tensor_type.shape.dim

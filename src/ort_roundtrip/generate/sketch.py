@@ -120,6 +120,11 @@ def type_name(code: int) -> str:
     return str(TensorProto.DataType.Name(code)).lower()
 
 
+def can_be_fed(code: int) -> bool:
+    """ORT's Python API takes only the types that numpy has."""
+    return bool(helper.tensor_dtype_to_np_dtype(code).isbuiltin == 1)
+
+
 def is_float(code: int) -> bool:
     return code == TensorProto.DOUBLE or "float" in type_name(code)
 

@@ -16,6 +16,7 @@ from ort_roundtrip.generate.sketch import (
     Node,
     Sketch,
     Verbatim,
+    can_be_fed,
     is_float,
     type_name,
 )
@@ -161,8 +162,7 @@ def _is_literal(source: Leaf) -> bool:
     is_uniform = len(set(source.values)) == 1
     if source.type == TensorProto.FLOAT16:
         return not is_uniform
-    is_native = helper.tensor_dtype_to_np_dtype(source.type).isbuiltin == 1
-    return is_native and not (is_uniform and prod(source.shape) > _MOST_LITERALS)
+    return can_be_fed(source.type) and not (is_uniform and prod(source.shape) > _MOST_LITERALS)
 
 
 def _literal(name: str, source: Leaf) -> str:
@@ -194,3 +194,8 @@ def _spelled(value: Any) -> str:
     if isinstance(value, str):
         return '"{}"'.format(value.replace("\\", "\\\\").replace('"', '\\"'))
     return str(np.float32(value)) if isinstance(value, float) else str(value)
+
+
+def text_with_open_outputs(sketch: Sketch) -> str:
+    """Leave the outputs' types to ORT, which also knows those of its own operators."""
+    return text_of(sketch, dict.fromkeys(sketch.outputs, Info()))

@@ -91,3 +91,44 @@ def run_adapted(
         (index, {name: value.copy() for name, value in run(adapted, rest[index]).items()})
         for index in indices
     ]
+
+
+def run_and_keep(session: Any, feeds: list[dict[str, Any]], indices: list[int]) -> Runs:
+    """Keep what `run`, an OrtValue and an IOBinding give, while the caller goes on with its work.
+
+    The session runs again on other inputs, the first inputs are overwritten, and the objects that
+    the outputs came from are freed.
+    """
+    from contextlib import suppress
+
+    import onnxruntime as ort
+
+    numbers = ("float)", "double", "float16", "bool", "int8", "int16", "int32", "int64")
+    plain = tuple(f"tensor({sign}{number}" for sign in ("", "u") for number in numbers)
+    names = [output.name for output in session.get_outputs() if output.type.startswith(plain)]
+    runs = []
+    for index in indices:
+        feed = {name: array.copy() for name, array in feeds[index].items()}
+        other = {name: np.roll(array, 1) for name, array in feed.items()}
+        kept = [run(session, feed)]
+        if names and all(each.type.startswith(plain) for each in session.get_inputs()):
+            values = {n: ort.OrtValue.ortvalue_from_numpy(a) for n, a in feeds[index].items()}
+            binding = session.io_binding()
+            for name, array in feed.items():
+                binding.bind_cpu_input(name, array)
+            for name in names:
+                binding.bind_output(name)
+            session.run_with_iobinding(binding)
+            wrapped = [value.numpy() for value in session.run_with_ort_values(names, values)]
+            kept += [dict(zip(names, each)) for each in (wrapped, binding.copy_outputs_to_cpu())]  # noqa: B905
+            for name, array in other.items():
+                binding.bind_cpu_input(name, array)
+            with suppress(Exception):
+                session.run_with_iobinding(binding)
+        # The other inputs need not be valid.
+        with suppress(Exception):
+            run(session, other)
+        for array in feed.values():
+            array[...] = "other" if array.dtype == object else 7
+        runs += [(index, {**kept[0], **outputs}) for outputs in kept]
+    return runs

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from ort_roundtrip.checks.screen import Screened, Screener, screen
 from ort_roundtrip.generate.as_written import firing_case, suits_static_shapes
 from ort_roundtrip.generate.mutant import fits_its_owner
+from ort_roundtrip.generate.operators.forms import DOMAINS
 from ort_roundtrip.generate.patterns import patterns
-from ort_roundtrip.generate.schemas import contrib_schema
-from ort_roundtrip.runtime.catalog import contrib_schemas
+from ort_roundtrip.runtime.catalog import catalog_of
 from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.draw import (
     Pick,
@@ -115,9 +115,9 @@ def _near_misses(run: Run, pattern: str, mutator: Mutator, salt: str) -> Iterato
 
 
 def _mutators(run: Run) -> Callable[[Random], Mutator]:
-    newest, described = run.runtimes.newest_opset, contrib_schemas(run.runtimes.runtime)
-    contrib = {name: contrib_schema(*parts) for name, parts in described.items()}
-    return lambda rng: Mutator(rng, newest, contrib)
+    schemas = catalog_of(run.runtimes.runtime).schemas.items()
+    contrib = {op: each[-1] for op, each in schemas if op.rpartition(".")[0] == DOMAINS["ms"]}
+    return lambda rng: Mutator(rng, run.runtimes.newest_opset, contrib)
 
 
 def draw_mutant_case(pick: Pick, variant: Variant, focus: Focus) -> Case:

@@ -44,5 +44,5 @@ class Reaching:
 def passes_and_kernels(record: Record) -> tuple[frozenset[str], frozenset[str]]:
     """Return the passes that ORT tries on the untouched model, and the kernels that it ends in."""
     with suppress(WorkerFault), optimized_graph(record.subject(record.untouched)) as graph:
-        return graph.tried, frozenset(kernel_name(n.domain, n.op_type) for n in graph.nodes)
+        return graph.tried, frozenset(kernel_name(f"{n.domain}.{n.op_type}") for n in graph.nodes)
     return frozenset(), frozenset()

@@ -18,6 +18,7 @@ from ort_roundtrip.engine.source import Source, source_of
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.generate.features import features_of
 from ort_roundtrip.generate.workloads.workload import Workload
+from ort_roundtrip.locations import suite_root
 from ort_roundtrip.measure.timer import Measurement, Terms
 from ort_roundtrip.out_folder import require_folder
 from ort_roundtrip.report.publish import publish_run
@@ -28,7 +29,7 @@ from ort_roundtrip.triage.causes import FailureGroup, rough_cause
 from ort_roundtrip.triage.findings import Filed, Findings, origin_of
 from ort_roundtrip.triage.investigation import Investigator
 from ort_roundtrip.triage.known import operators_of
-from ort_roundtrip.triage.ledger import Ledger, open_ledger
+from ort_roundtrip.triage.ledger import Ledger, open_ledger, read_ledger
 from ort_roundtrip.triage.reaching import Reaching
 from ort_roundtrip.triage.verdict import Triage, Verdict, as_failing
 from ort_roundtrip.values.case import Case
@@ -42,7 +43,12 @@ from ort_roundtrip.values.rows import Origin
 _SOFTWARE_DRIVER = (
     "the device is a software driver, which may be the cause of a wrong value, a crash or a timing"
 )
+_ONLY_HERE = "an error on a graph that this runtime runs"
 _NOT_FOLLOWED = "a suspect was not run again, as its operators had already failed the run"
+
+
+# Faults of single operators that no real model is likely to meet. A baseline needs no such list.
+EXPECTED_FAILURES = "fixtures/expected_failures.toml"
 
 
 class Checked(NamedTuple):
@@ -140,9 +146,11 @@ class Run:
         """Only count a case that the screen has settled, unless it may reach something new."""
         if not seen or seen.status is None:
             return self.attempt(case, "generated")
-        if seen.status == "passed" and self._reaching.new_marks(case, seen.source, seen.passes):
+        may_reach = seen.status == "passed" and not case.steps
+        if may_reach and self._reaching.new_marks(case, seen.source, seen.passes):
             return self.attempt(case, "generated")
-        outcome = Outcome(unsupported=None if seen.status == "passed" else INVALID)
+        outcome = Outcome(unsupported=INVALID if seen.status == "invalid" else None)
+        self.report.better.update([_ONLY_HERE] * (seen.status == "new"))
         is_news = self.count(case, outcome, "generated", features_of_reach(seen.passes))
         return Attempt(outcome, seen.passes, is_news)
 
@@ -256,6 +264,8 @@ def open_run(settings: Settings) -> Iterator[Run]:
     ledger = open_ledger(settings.ledger)
     require_folder(settings.out)
     with open_runtimes(settings) as runtimes:
+        if not runtimes.are_two and settings.ledger != "off":
+            ledger = Ledger((*ledger.entries, *read_ledger(suite_root() / EXPECTED_FAILURES)))
         run = Run(settings, runtimes, ledger.on(runtimes.runtime.system))
         try:
             yield run

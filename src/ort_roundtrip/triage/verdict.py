@@ -92,6 +92,7 @@ class Triage:
             standing = self._standing(fault) if record.runtimes.are_two else None
             if standing == "regression" and fault.record.failure.excuse:
                 fault = explainer.explain(fault.record)[0]
+                standing = "old" if self._may_hide_on_the_baseline(fault) else standing
             faults.append(self._with_standing(fault, standing))
         verdict = _summed_up(record, faults)
         finding, failed = verdict.outcome.finding, verdict.failed
@@ -129,11 +130,10 @@ class Triage:
 
     def _standing(self, fault: Fault) -> Standing:
         """Run the very same case on the baseline runtime."""
-        failed, finding, entry = fault.record, fault.finding, self.ledger.get(fault.finding.known)
+        failed, finding = fault.record, fault.finding
         if finding.cost:
             return self._standing_of_cost(failed, finding.cost)
-        # That a known memory error does not show proves nothing.
-        if entry and entry.is_unsteady and entry.is_in(self.runtimes.baseline):
+        if self._may_hide_on_the_baseline(fault):
             return "old"
         if failed.failure.is_shared or not self._baseline_is_right(failed):
             return "old"
@@ -153,6 +153,11 @@ class Triage:
                         return "unsteady"
             self._confirmed.update([kind] * (not filler))
         return "regression"
+
+    def _may_hide_on_the_baseline(self, fault: Fault) -> bool:
+        """That a known memory error of the baseline's does not show there proves nothing."""
+        entry = self.ledger.get(fault.finding.known)
+        return bool(entry and entry.is_unsteady and entry.is_in(self.runtimes.baseline))
 
     def _baseline_is_right(self, failed: Record) -> bool:
         alone = self.runtimes.alone(self.runtimes.baseline)

@@ -44,6 +44,8 @@ class Reach:
         self.passes, self.kernels = set[str](), set[str]()
         # All that the runtime has, as far as it says.
         self.known_passes, self.known_kernels = set[str](), set[str]()
+        # The kernels that single operators were drawn for, and those whose values were compared.
+        self.operators, self.compared = set[str](), set[str]()
 
     def to_json(self) -> dict[str, list[str]]:
         return {
@@ -51,6 +53,8 @@ class Reach:
             "idle_passes": sorted(self.known_passes - self.passes),
             "kernels": sorted(self.kernels),
             "unmet_kernels": sorted(self.known_kernels - self.kernels),
+            "compared_kernels": sorted(self.compared),
+            "uncompared_kernels": sorted(self.operators - self.compared),
         }
 
     @classmethod
@@ -60,6 +64,8 @@ class Reach:
         reach.kernels.update(stored.get("kernels", ()))
         reach.known_passes.update(stored.get("idle_passes", ()))
         reach.known_kernels.update(stored.get("unmet_kernels", ()))
+        reach.compared.update(stored.get("compared_kernels", ()))
+        reach.operators.update(reach.compared, stored.get("uncompared_kernels", ()))
         return reach
 
     def merge(self, other: "Reach") -> None:

@@ -85,6 +85,9 @@ class Mutant(Value):
     # An unmutated pattern is valid by construction, and these passes and rules must rewrite it.
     is_valid: bool = False
     fires: tuple[str, ...] = ()
+    # What fills the tensors that have no range: even steps, whose sums are exact; every bit of a
+    # float; mixed magnitudes; the ends of the type; or few values, so that there are ties.
+    values: str = axis("even", "fine", "wide", "ends", "ties")
 
 
 @dataclass(frozen=True, repr=False)

@@ -19,7 +19,7 @@ FAULTS = """
             outputs[0] = outputs[0] + np.float32(0.01)
         if operator == ("Neg" if is_optimized else "Floor"):
             raise RuntimeError("planted")
-        if operator == "Ceil":
+        if operator == "Ceil" and is_optimized:
             os.abort()
 """
 

@@ -7,15 +7,16 @@ from dataclasses import replace
 import pytest
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.generate.workloads.forms import parse_forms
+from ort_roundtrip.generate.operators.forms import every_form
 from ort_roundtrip.generate.workloads.graphs import step_workloads
 from ort_roundtrip.generate.workloads.kernels import kernel_workloads
 from ort_roundtrip.generate.workloads.workload import Workload, case_of
 from ort_roundtrip.measure.timer import Contest, Measurement, Terms
+from ort_roundtrip.runtime.catalog import operators_in
 from ort_roundtrip.search.costs.bench import open_bench
 from ort_roundtrip.search.costs.grouping import blame_all, grouped
 from ort_roundtrip.search.costs.screen import Reading, Screening, screen_costs
-from ort_roundtrip.search.costs.sweep import shared_operators, sweep
+from ort_roundtrip.search.costs.sweep import sweep
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.triage.ledger import ANY, open_ledger
 from ort_roundtrip.triage.run import open_run
@@ -162,7 +163,7 @@ def test_lost_fusion_is_shrunk_and_named(plant, tmp_path):
 @pytest.mark.slow
 def test_tables_give_a_model_that_runs_for_most_kernels(tmp_path):
     with open_run(Settings(out=tmp_path)) as run, open_bench(run.runtimes) as bench:
-        operators = shared_operators(run.runtimes)
+        operators = operators_in(run.runtimes.each)
         first = {each.subjects: each for each in reversed(list(kernel_workloads(operators)))}
         workloads = [replace(each, metrics=("run-memory",)) for each in first.values()]
         measured = screen_costs(bench, workloads, 1.5).measured
@@ -170,7 +171,7 @@ def test_tables_give_a_model_that_runs_for_most_kernels(tmp_path):
 
 
 def test_line_gives_a_form_for_each_operator_and_choice():
-    forms = list(parse_forms('Softmax ms.Gelu <axis=0|1, mode="a"> (X, w[4])'))
+    forms = list(every_form('Softmax ms.Gelu <axis=0|1, mode="a"> (X, w[4])'))
     assert [(form.calls[0].op, form.calls[0].attributes) for form in forms] == [
         ("Softmax", 'axis=0, mode="a"'),
         ("com.microsoft.Gelu", 'axis=0, mode="a"'),

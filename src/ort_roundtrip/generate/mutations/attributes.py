@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import permutations
+from random import Random
 from typing import Any
 
 import onnx
@@ -40,16 +41,26 @@ _MOST_PERMUTATIONS, _JOINT_DRAWS, _SIBLINGS = 6, 12, 4
 
 
 def _domain(parent: Parent, node: Node, name: str, attribute: Attribute) -> Sequence[Any]:
-    """Values worth trying, the ones that do nothing included."""
     now = node.attributes.get(name, attribute.default)
     if name in _LEFT_ALONE or isinstance(now, Verbatim) or not any(node.inputs[:1]):
         return ()
-    rank, rng = len(parent.infos[node.inputs[0]].shape or ()), parent.rng
+    if name.endswith("dtype"):
+        return [parent.infos[node.outputs[0]].type]
+    rank = len(parent.infos[node.inputs[0]].shape or ())
+    return attribute_domain(name, attribute, rank, parent.schema(node).doc, parent.rng, node.op)
+
+
+def attribute_domain(
+    name: str, attribute: Attribute, rank: int, doc: str, rng: Random, op: str
+) -> Sequence[Any]:
+    """Return values worth trying, the ones that do nothing included, for an input of that rank."""
     spatial = max(rank - 2, 0)
+    if name in _LEFT_ALONE or name.endswith("dtype"):
+        return ()
     if attribute.type == "FLOAT":
         return (1e-3, 0.5) if name == "epsilon" else (0.0, 1.0, 2.0, -0.5)
     if attribute.type == "STRING":
-        return [word for word in _WORDS.get(name, ()) if word in parent.schema(node).doc]
+        return [word for word in _WORDS.get(name, ()) if word in doc]
     if name in ("axis", "start", "end"):
         return (*range(rank), -1, -rank)
     if name == "axes":
@@ -59,13 +70,11 @@ def _domain(parent: Parent, node: Node, name: str, attribute: Attribute) -> Sequ
         return [identity, *rng.sample(others, min(len(others), _MOST_PERMUTATIONS))]
     if name == "to":
         return _TYPES
-    if name.endswith("dtype"):
-        return [parent.infos[node.outputs[0]].type]
     if name == "pads":
         return [[0] * 2 * spatial, [1] * 2 * spatial, [0] * spatial + [1] * spatial,
                 [rng.randint(0, 2) for _ in range(2 * spatial)]]  # fmt: skip
     # A convolution's kernel_shape must be its weight's, which ONNX does not check.
-    if name in _PER_AXIS and not (name == "kernel_shape" and "Conv" in node.op):
+    if name in _PER_AXIS and not (name == "kernel_shape" and "Conv" in op):
         sizes = _PER_AXIS[name]
         return [*([size] * spatial for size in sizes), rng.choices(sizes, k=spatial)]
     is_flag = attribute.type == "INT" and attribute.default in (0, 1) and "size" not in name

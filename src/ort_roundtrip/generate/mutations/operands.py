@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
 
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from ort_roundtrip.generate.mutations.registry import Change, Parent, mutation
 from ort_roundtrip.generate.mutations.types import WEIGHT_SPANS, is_quantized
-from ort_roundtrip.generate.sketch import Leaf, Node, Shape, is_float
+from ort_roundtrip.generate.sketch import Leaf, Node, Shape, can_be_fed, is_float
 
 
 @mutation(share=10)
@@ -36,8 +36,7 @@ def role(parent: Parent) -> Iterator[Change]:
 
 
 def _other_roles(source: Leaf) -> Iterator[Leaf]:
-    # ORT's Python API takes only the types that numpy has.
-    if helper.tensor_dtype_to_np_dtype(source.type).isbuiltin != 1:
+    if not can_be_fed(source.type):
         return
     if source.role != "constant":
         yield source._replace(role="constant", free=(), span=None if source.values else source.span)

@@ -4,14 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ort_roundtrip.generate.operators.forms import Form, forms_in, sketch_form
 from ort_roundtrip.generate.patterns import Pattern, patterns
 from ort_roundtrip.generate.sketch import Leaf, Node, Sketch, sketch_of
-from ort_roundtrip.generate.workloads.forms import (
-    Form,
-    forms_in,
-    sketch_form,
-    text_with_open_outputs,
-)
+from ort_roundtrip.generate.sketch_text import text_with_open_outputs
 from ort_roundtrip.generate.workloads.workload import USUAL_METRICS, Workload, case_of
 from ort_roundtrip.values.case import Options
 from ort_roundtrip.values.outcome import MEMORY, SAVED, SIZES

@@ -9,12 +9,14 @@ from typing import Any
 import pytest
 from xdist.scheduler import LoadGroupScheduling
 
+from ort_roundtrip.generate.operators.draw import tables
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.session import Session
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.focus import corpus, families, focus_of_run
+from ort_roundtrip.search.operators import forms_in_focus
 from ort_roundtrip.search.timeable import timeable_models
 from ort_roundtrip.strategies import draw_for
 from ort_roundtrip.triage.ledger import shipped_entries
@@ -59,6 +61,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "near_misses" in wanted:
         groups = families(focus_of_run(session.run))
         metafunc.parametrize("near_misses", groups.values(), ids=groups, indirect=True)
+    if "single_operators" in wanted:
+        chosen_tables = [name for name in tables() if forms_in_focus(session.run, name)]
+        metafunc.parametrize("single_operators", chosen_tables, indirect=True)
     if "pattern_case" in wanted:
         chosen = corpus(
             focus_of_run(session.run), session.settings.seed, session.run.runtimes.runtime.version

@@ -13,6 +13,7 @@ from ort_roundtrip.search.costs.sweep import sweep_runtimes, sweep_steps
 from ort_roundtrip.search.explore import explore
 from ort_roundtrip.search.focus import focus_of_run, mutants_per_pattern
 from ort_roundtrip.search.mutants import check_near_misses
+from ort_roundtrip.search.operators import check_operators, forms_in_focus
 from ort_roundtrip.triage.findings import Filed
 from ort_roundtrip.triage.ledger import Entry
 from ort_roundtrip.triage.run import Run
@@ -44,6 +45,14 @@ def near_misses(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callabl
         # Only the patterns themselves: on a device, each mutant would have shaders to compile.
         count = 0
     return lambda: fail_with(each.filed for each in check_near_misses(run, request.param, count))
+
+
+@pytest.fixture
+def single_operators(request: pytest.FixtureRequest, roundtrip: Roundtrip) -> Callable[[], None]:
+    """Check the operators of one table, then fail with each new finding."""
+    run, examples = activate(request.config).run, settings().max_examples
+    forms = forms_in_focus(run, request.param)
+    return lambda: fail_with(each.filed for each in check_operators(run, forms, examples))
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ from dataclasses import replace
 from itertools import chain
 
 from ort_roundtrip.checks.costs import with_cost_checked
-from ort_roundtrip.engine.record import Runtimes
+from ort_roundtrip.generate.operators.typed import Operators
 from ort_roundtrip.generate.workloads import graphs, kernels
 from ort_roundtrip.generate.workloads.graphs import step_workloads
 from ort_roundtrip.generate.workloads.workload import Workload
 from ort_roundtrip.measure.statistics import size_row
 from ort_roundtrip.measure.timer import Measurement, race
-from ort_roundtrip.runtime.catalog import catalog_of, kernel_name
+from ort_roundtrip.runtime.catalog import kernel_name, operators_in
 from ort_roundtrip.search.costs.bench import Bench, PreparedWorkload, open_bench
 from ort_roundtrip.search.costs.clues import cost_clues, curing_passes, types_needed
 from ort_roundtrip.search.costs.grouping import Blamed, blame_all, blame_of, grouped
@@ -38,7 +38,7 @@ _NOT_ON_THE_BASELINE = "a cost workload that the baseline cannot run"
 
 def sweep_runtimes(run: Run) -> list[Filed]:
     """Compare the workloads with the baseline runtime. Return the findings that fail the run."""
-    operators, words = shared_operators(run.runtimes), focus_of_run(run).words
+    operators, words = operators_in(run.runtimes.each), focus_of_run(run).words
     workloads = in_focus(runtime_workloads(operators), words)
     screening, failing = sweep(run, workloads)
     measured = {
@@ -53,7 +53,7 @@ def sweep_runtimes(run: Run) -> list[Filed]:
     )
     reach = run.report.reach
     for names, ops in ((reach.known_kernels, operators.kernels), (reach.kernels, measured)):
-        names.update(kernel_name(*op.rpartition(".")[::2]) for op in ops & operators.kernels)
+        names.update(kernel_name(op) for op in ops & operators.kernels)
     return failing
 
 
@@ -207,12 +207,7 @@ def _reported(
     return verdict.outcome, filed
 
 
-def shared_operators(runtimes: Runtimes) -> kernels.Operators:
-    old, new = map(catalog_of, (runtimes.baseline, runtimes.runtime))
-    return kernels.Operators(old, new, runtimes.newest_opset)
-
-
-def runtime_workloads(operators: kernels.Operators) -> Iterable[Workload]:
+def runtime_workloads(operators: Operators) -> Iterable[Workload]:
     return chain(
         kernels.kernel_workloads(operators),
         kernels.thread_workloads(operators),
