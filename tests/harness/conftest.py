@@ -98,15 +98,15 @@ class Wheelhouse:
         self.add("sympy", "1.0", {})
         self.add("ml_dtypes", "0.6.0", {})
 
-    def add(self, name, version, files):
+    def add(self, name, version, files, tag="py3-none-any"):
         stem = f"{name.replace('-', '_')}-{version}"
         about = f"{stem}.dist-info"
         files = files | {
             f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
-            f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            f"{about}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
         }
         files[f"{about}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{about}/RECORD"])
-        wheel = self.folder / f"{stem}-py3-none-any.whl"
+        wheel = self.folder / f"{stem}-{tag}.whl"
         with zipfile.ZipFile(wheel, "w") as archive:
             for path, text in files.items():
                 archive.writestr(path, text)

@@ -5,30 +5,25 @@ import importlib.metadata
 import os
 import re
 import shutil
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
-from rich.console import Console
-from uv import find_uv_bin
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.locations import cache_root
+from ort_roundtrip.runtime.installer import installed, newest, python_in
 
 _FORMS = (
     "Give a version (1.23.0), pins (onnxruntime-openvino==1.24.1), a wheel or a Python interpreter."
 )
 _MODEL_SUFFIXES = (".onnx", ".ort", ".onnxtxt")
-# ORT's own Python tools need these. With ml_dtypes 0.7.0, importing onnx takes most of a second.
-_TOOLS = ("onnx", "sympy", "ml_dtypes!=0.7.0")
-_NETWORK_TROUBLE = re.compile(
-    r"failed to fetch|error sending request|dns error|network (was|connectivity is) disabled", re.I
-)
+# A comma in brackets parts two extras. One before an operator continues a range: numpy>=1.26,<2.
+_BETWEEN_PINS = re.compile(r",(?!\s*[<>=!~]|[^\[]*\])")
+# The distributions of ORT and of its plugins.
+_OF_ORT = re.compile(r"(onnxruntime|ort-nightly)(-(?!extensions|genai|tools).+)?")
 # A log that is named after a runtime is not that runtime.
 _VERSION_OR_PIN = re.compile(r"[\d.]+|[^/\\]*==[^/\\]*")
 
@@ -61,8 +56,8 @@ def interpreter_for(spec: str | None) -> Interpreter:
     if re.fullmatch(r"python[\d.]*(\.exe)?", spec) and (on_path := shutil.which(spec)):
         return Interpreter(Path(on_path))
     if "://" not in spec and ("/" in spec or "\\" in spec):
-        if path.is_dir() and _python_in(path).is_file():
-            return Interpreter(_python_in(path).absolute())
+        if path.is_dir() and python_in(path).is_file():
+            return Interpreter(python_in(path).absolute())
         raise InputError(f"There is no Python interpreter at {spec}. {_FORMS}")
     pins = _pins(spec)
     return _environment(", ".join(pins), pins, identity=" ".join(sorted(pins)))
@@ -70,8 +65,8 @@ def interpreter_for(spec: str | None) -> Interpreter:
 
 def spec_of_release(version: str) -> str | None:
     """Return the spec that gives a release. It is None, this interpreter, if that has it."""
-    installed = importlib.metadata.distributions(name="onnxruntime")
-    return None if version in (each.version for each in installed) else version
+    present = importlib.metadata.distributions(name="onnxruntime")
+    return None if version in (each.version for each in present) else version
 
 
 def _pins(spec: str) -> list[str]:
@@ -80,17 +75,26 @@ def _pins(spec: str) -> list[str]:
     except InvalidVersion:
         pass
     try:
-        # A comma before an operator continues one requirement, as in numpy>=1.26,<2.
-        wanted = [Requirement(part) for part in re.split(r",(?!\s*[<>=!~])", spec)]
+        wanted = [Requirement(part) for part in _BETWEEN_PINS.split(spec)]
     except InvalidRequirement:
         raise InputError(f"Cannot read the runtime {spec!r}. {_FORMS}") from None
-    runtimes = [pin for pin in wanted if _is_runtime(pin.name)]
+    of_ort = [pin for pin in wanted if _OF_ORT.fullmatch(canonicalize_name(pin.name))]
+    for pin in of_ort:
+        # The cache goes by the pins, and would keep the first release that a bare name gave.
+        if not (pin.url or _version_of(pin)):
+            pin.specifier = newest(pin)
+    runtimes = [pin for pin in of_ort if not _is_plugin(pin)]
     if not runtimes:
-        raise InputError(f"{spec!r} names no ONNX Runtime distribution. {_FORMS}")
+        remedy = f"A plugin goes beside one: onnxruntime,{spec}" if of_ort else _FORMS
+        raise InputError(f"{spec!r} names no ONNX Runtime distribution. {remedy}")
     if len({canonicalize_name(pin.name) for pin in runtimes}) > 1:
         raise InputError(two_distributions([pin.name for pin in runtimes], repr(spec)))
-    exact = [s.version.removesuffix(".*") for s in runtimes[0].specifier if s.operator == "=="]
-    return [*map(str, wanted), *(_numpy_limit(Version(exact[0])) if exact else [])]
+    return [*map(str, wanted), *_numpy_limit(_version_of(runtimes[0]))]
+
+
+def _version_of(pin: Requirement) -> Version | None:
+    exact = (s.version for s in pin.specifier if s.operator == "==" and "*" not in s.version)
+    return next(map(Version, exact), None)
 
 
 def two_distributions(names: list[str], where: str) -> str:
@@ -101,15 +105,15 @@ def two_distributions(names: list[str], where: str) -> str:
     )
 
 
-def _is_runtime(name: str) -> bool:
-    """Return whether a distribution is ORT itself, and not a plugin or an add-on of it."""
-    pattern = r"(onnxruntime|ort-nightly)(-(?!ep-|extensions|genai|tools).+)?"
-    return re.fullmatch(pattern, canonicalize_name(name)) is not None
+def _is_plugin(pin: Requirement) -> bool:
+    name, version = canonicalize_name(pin.name), _version_of(pin)
+    # Before 2.0, onnxruntime-qnn was a whole build of ORT.
+    return "-ep-" in name or (name == "onnxruntime-qnn" and not (version and version.major < 2))
 
 
-def _numpy_limit(version: Version) -> list[str]:
+def _numpy_limit(version: Version | None) -> list[str]:
     # These releases were built against numpy 1, but their metadata does not say so.
-    return ["numpy<2"] if version.release < (1, 19) else []
+    return ["numpy<2"] if version and version.release < (1, 19) else []
 
 
 def _wheel_environment(wheel: Path) -> Interpreter:
@@ -125,66 +129,5 @@ def _wheel_environment(wheel: Path) -> Interpreter:
     return _environment(wheel.name, [str(wheel.absolute()), *_numpy_limit(version)], digest)
 
 
-def _python_in(environment: Path) -> Path:
-    return environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-
-
 def _environment(label: str, requirements: list[str], identity: str) -> Interpreter:
-    key = hashlib.sha256(f"{identity} {sys.version} {sys.platform}".encode()).hexdigest()[:10]
-    folder = cache_root() / "environments" / f"{re.sub(r'[^A-Za-z0-9.]+', '-', label)[:40]}-{key}"
-    python, ready = _python_in(folder), folder / "ready"
-    if not (ready.exists() and python.exists()):
-        console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-        with _lock(folder, console):
-            if not (ready.exists() and python.exists()):
-                console.print(f"Installing {label} into {folder} (once)")
-                shutil.rmtree(folder, ignore_errors=True)
-                with console.status("installing"):
-                    _uv(label, folder, "venv", "--python", sys.executable, str(folder))
-                    _uv(label, folder, "pip", "install", "-p", str(python), *_TOOLS, *requirements)
-                ready.touch()
-    return Interpreter(python, managed=True)
-
-
-def _lock(folder: Path, console: Console) -> FileLock:
-    lock = FileLock(f"{folder}.lock")
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with lock.acquire(timeout=0):
-            pass
-    except Timeout:
-        console.print(f"Waiting for another run to install {folder.name}")
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder.parent}: {error.strerror}. "
-            "Set ORT_ROUNDTRIP_CACHE to a writable folder."
-        ) from None
-    return lock
-
-
-def _uv(label: str, folder: Path, *arguments: str) -> None:
-    done = subprocess.run(
-        [find_uv_bin(), "--color=never", *arguments],
-        # Away from the user's project, whose own uv constraints are not meant for this.
-        cwd=folder.parent,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-    )
-    if done.returncode == 0:
-        return
-    shutil.rmtree(folder, ignore_errors=True)
-    if _NETWORK_TROUBLE.search(" ".join(done.stderr.split())):
-        cause = (
-            "the package index cannot be reached. Connect once to fill the cache, "
-            "or give a Python interpreter that already has this runtime."
-        )
-    elif "No solution found" in done.stderr:
-        python = f"{sys.version_info.major}.{sys.version_info.minor}"
-        cause = (
-            f"no such release exists for Python {python} on this platform. "
-            "`pip index versions onnxruntime` lists those that do."
-        )
-    else:
-        cause = f"uv failed, with exit code {done.returncode}."
-    raise InputError(f"Cannot install {label}: {cause}\nuv said:\n{done.stderr.strip()}")
+    return Interpreter(installed(label, requirements, identity), managed=True)

@@ -6,7 +6,11 @@ import socket
 import subprocess
 import sys
 import sysconfig
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -33,10 +37,12 @@ def publish(wheelhouse, monkeypatch):
     for name, value in wheelhouse.env.items():
         monkeypatch.setenv(name, value)
 
-    def published(name, version, build=""):
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+
+    def published(name, version, build="", **how):
         stub = STUB.format(version=version, build=build)
         files = {"onnxruntime/__init__.py": stub, "numpy.pth": sysconfig.get_path("platlib")}
-        return wheelhouse.add(name, version, files)
+        return wheelhouse.add(name, version, files, **how)
 
     return published
 
@@ -59,6 +65,47 @@ def test_pins(publish, wheelhouse):
     with open_runtime("onnxruntime-openvino==1.24.1,extra>=1,<2") as runtime:
         assert str(runtime) == "onnxruntime-openvino 1.24.1 on CPUExecutionProvider"
         assert runtime.worker.call("from extra import version as result", 60) == "1.5"
+
+
+@pytest.mark.parametrize("spec", ["onnxruntime", "onnxruntime<2", "onnxruntime==1.23.*"])
+def test_spec_with_no_exact_version_follows_new_releases(publish, spec):
+    for version in ("1.23.0", "1.23.2"):
+        publish("onnxruntime", version)
+        assert described(spec)[1] == version
+    assert interpreter_for(spec) == interpreter_for("1.23.2")
+
+
+def test_extras_are_not_taken_for_two_pins(publish):
+    publish("onnxruntime-gpu", "1.32.0")
+    assert described("onnxruntime-gpu[cuda, cudnn],sympy")[:2] == ("onnxruntime-gpu", "1.32.0")
+
+
+def test_qnn_is_a_plugin_from_its_second_major_version(publish, wheelhouse):
+    publish("onnxruntime", "1.32.0")
+    publish("onnxruntime-qnn", "1.23.0")
+    wheelhouse.add("onnxruntime-qnn", "2.7.0", {"onnxruntime_qnn/__init__.py": ""})
+    assert described("onnxruntime-qnn,onnxruntime==1.32.0")[:2] == ("onnxruntime", "1.32.0")
+    assert described("onnxruntime-qnn==1.23.0")[:2] == ("onnxruntime-qnn", "1.23.0")
+    with pytest.raises(InputError, match="A plugin goes beside one: onnxruntime,onnxruntime-qnn"):
+        interpreter_for("onnxruntime-qnn")
+
+
+@pytest.mark.parametrize("form", ["version", "bare", "wheel"])
+def test_release_with_no_wheel_for_this_python_asks_uv_for_another(publish, monkeypatch, form):
+    other = 12 if sys.version_info.minor == 11 else 11
+    wheel = publish("onnxruntime", "1.23.2", tag=f"cp3{other}-none-any")
+    run, asked = subprocess.run, []
+
+    def with_no_other_python(words, **how):
+        if "venv" in words:
+            asked.append(words[words.index("--python") + 1])
+            words = [words[0], "venv", "--python", "/no/such/python"]
+        return run(words, **how)
+
+    monkeypatch.setattr(subprocess, "run", with_no_other_python)
+    with pytest.raises(InputError, match=f"has wheels only for Python >=3.{other},<3.{other + 1}"):
+        interpreter_for({"version": "1.23.2", "bare": "onnxruntime", "wheel": str(wheel)}[form])
+    assert asked == [f">=3.{other},<3.{other + 1}"]
 
 
 def test_wheel_is_a_local_build_whatever_its_number(publish):
@@ -122,7 +169,6 @@ def test_interpreter_may_be_a_wrapper_that_prints(tmp_path):
 
 
 @pytest.mark.network
-@pytest.mark.skipif(sys.version_info >= (3, 13), reason="ORT 1.17 has no wheel for this Python")
 @pytest.mark.slow
 def test_oldest_real_release_gets_a_numpy_that_it_can_use(shell):
     ran = shell.command("run", "--ort=1.17.3", "-k", "test_threshold_holds_to_the_byte and 1024-1")
@@ -209,6 +255,24 @@ def test_no_network(trouble, needs_uv, monkeypatch, tmp_path):
         with pytest.raises(InputError, match="the package index cannot be reached"):
             interpreter_for("1.23.0")
     assert not [path for path in (tmp_path / "environments").iterdir() if path.is_dir()]
+
+
+def test_bare_name_takes_the_last_release_seen_once_the_index_is_gone(
+    publish, wheelhouse, monkeypatch, capsys
+):
+    publish("onnxruntime", "1.23.0")
+    handler = partial(SimpleHTTPRequestHandler, directory=wheelhouse.folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        links = f"http://127.0.0.1:{server.server_port}/"
+        Path(wheelhouse.env["UV_CONFIG_FILE"]).write_text(
+            f"no-index = true\nfind-links = [{links!r}]"
+        )
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        first = interpreter_for("onnxruntime")
+        server.shutdown()
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    assert interpreter_for("onnxruntime") == first
+    assert "a newer onnxruntime may exist" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
