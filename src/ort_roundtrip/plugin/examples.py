@@ -1,4 +1,7 @@
-"""Round trips under Hypothesis: a test's seed, and what follows a failing example."""
+"""Round trips under Hypothesis: a test's seed, and what follows a failing example.
+
+Hypothesis has no public way to do either, which is why pyproject.toml bounds its version.
+"""
 
 import time
 from collections.abc import Iterator
@@ -10,7 +13,6 @@ import hypothesis
 import pytest
 from hypothesis.control import current_build_context
 from hypothesis.errors import StopTest
-from hypothesis.internal.conjecture.data import ConjectureData
 
 from ort_roundtrip.triage.causes import is_same_fault
 from ort_roundtrip.triage.investigation import FOLLOW_UP_SECONDS
@@ -51,7 +53,7 @@ class Examples:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._example: ConjectureData | None = None
+        self._example: Any = None
         self._was_final = False
         # The running example's, by its choices so far, the number of the call, and the case.
         self._answers: dict[tuple[str, int, Case], Checked] = {}

@@ -1,4 +1,4 @@
-"""The lean of the gate and the search, as a Hypothesis backend.
+"""The lean of the gate and the search, and the Hypothesis backend that applies it.
 
 Each choice of a case is one integer to Hypothesis, whichever backend made it. So Hypothesis stores,
 replays and shrinks an example without knowing of the lean.
@@ -6,13 +6,13 @@ replays and shrinks an example without knowing of the lean.
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from pkgutil import resolve_name
 from random import Random
 from typing import Any, ClassVar, TypeVar
 
+from hypothesis import strategies as st
 from hypothesis.control import current_build_context
-from hypothesis.internal.conjecture.data import ConjectureData
-from hypothesis.internal.conjecture.providers import HypothesisProvider
-from hypothesis.strategies import SearchStrategy
+from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
 
 from ort_roundtrip.search.draw import Pick
 from ort_roundtrip.search.focus import Focus
@@ -24,41 +24,17 @@ T = TypeVar("T")
 # How much likelier a choice becomes when every pair that it would make is new.
 _NOVELTY_BONUS = 30
 _FOCUS_BONUS = 30
-_MOST_DRAWN_EVENLY = 1000
 _NONE: frozenset[str] = frozenset()
 
 
-class Guide(HypothesisProvider):
-    """Leans each example to a theme, and to choices that make a pair not met before.
+class Guide:
+    """A guide leans each example to a theme, and to choices that make a pair not met before."""
 
-    Hypothesis makes one for each test, so a test's examples depend on no other test.
-    """
-
-    lifetime = "test_function"  # type: ignore[assignment]
-    # Of the class, because Hypothesis makes the instances.
+    # Of the class, because Hypothesis makes the backends, and each of those makes its guide.
     focus: ClassVar[Focus] = Focus()
-    _random: Random
 
-    def __init__(
-        self,
-        data: ConjectureData | None = None,
-        /,
-        coverage: Coverage | None = None,
-        excluded: Collection[str] = (),
-    ) -> None:
-        super().__init__(data)
+    def __init__(self, coverage: Coverage | None = None, excluded: Collection[str] = ()) -> None:
         self._coverage, self._excluded = coverage or Coverage(), excluded
-        # The features that the next integer chooses among, if it is one of ours.
-        self.offered: Sequence[str] | None = None
-
-    @contextmanager
-    def per_test_case_context_manager(self) -> Iterator[None]:
-        self._cd = current_build_context().data
-        assert self._cd._random is not None
-        self.begin(self._cd._random)
-        yield
-        # What was drawn, not how it ended: a fault that comes and goes must not change the draws.
-        self._coverage.add(self._chosen)
 
     def begin(self, random: Random, given: Collection[str] = ()) -> Pick:
         """Start an example. A search draws with the result, and spares Hypothesis's records.
@@ -78,16 +54,9 @@ class Guide(HypothesisProvider):
         self._chosen.add(features[index])
         return choices[index]
 
-    def draw_integer(
-        self, min_value: int | None = None, max_value: int | None = None, **hints: Any
-    ) -> int:
-        features, self.offered = self.offered, None
-        if min_value is None or max_value is None or hints.get("weights"):
-            return super().draw_integer(min_value, max_value, **hints)
-        if features is None and max_value - min_value > _MOST_DRAWN_EVENLY:
-            return super().draw_integer(min_value, max_value, **hints)
-        # Into these, Hypothesis would mix constants from whichever modules happen to be loaded.
-        return self._pick(features, range(min_value, max_value + 1))
+    def end(self) -> None:
+        """Note what the example drew. A fault that comes and goes must not change later draws."""
+        self._coverage.add(self._chosen)
 
     def _weight(self, feature: str) -> float:
         if feature in self._excluded:
@@ -99,33 +68,61 @@ class Guide(HypothesisProvider):
         return novelty * (_FOCUS_BONUS if is_aimed_at else 1) * emphasis(self._theme, feature)
 
 
-class Drawn(SearchStrategy[T]):
-    """A strategy that calls `function(pick, *arguments)`, and draws no feature in `avoided`."""
+class Backend(PrimitiveProvider):
+    """The backend has a guide make the choices of our strategies, and Hypothesis all the others.
 
-    def __init__(
-        self, function: Callable[..., T], *arguments: Any, avoided: set[str] | None = None
-    ) -> None:
-        super().__init__()
-        self._function, self._arguments, self._avoided = function, arguments, avoided
+    Hypothesis makes one for each test, so a test's examples depend on no other test.
+    """
 
-    def __repr__(self) -> str:
-        return f"{self._function.__name__}({', '.join(map(repr, self._arguments))})"
+    # While one of our strategies draws an integer, the features and the choices that it stands for.
+    offer: ClassVar[tuple[Sequence[str] | None, range] | None] = None
 
-    def do_draw(self, data: ConjectureData) -> T:
-        guide = data.provider if isinstance(data.provider, Guide) else None
+    def __init__(self, data: Any, /) -> None:
+        super().__init__(data)
+        self._guide = Guide()
 
-        def pick(features: Sequence[str] | None, choices: Sequence[Any]) -> Any:
-            if features and self._avoided and not self._avoided.isdisjoint(features):
-                # If a test asks for nothing else, its cases run and are reported as unsupported.
-                left = [n for n, name in enumerate(features) if name not in self._avoided]
-                if left:
-                    features, choices = [features[n] for n in left], [choices[n] for n in left]
-            if guide:
-                guide.offered = features
-            index = data.draw_integer(0, len(choices) - 1)
-            if guide:
-                # Hypothesis does not ask its backend for a choice that it is replaying.
-                guide.offered = None
-            return choices[index]
+    @contextmanager
+    def per_test_case_context_manager(self) -> Iterator[None]:
+        default = resolve_name(str(AVAILABLE_PROVIDERS["hypothesis"]))
+        self._default: PrimitiveProvider = default(current_build_context().data)
+        # Only that backend has the test's seed. Into any draw but a boolean, it would mix
+        # constants from whichever modules happen to be loaded.
+        self._pick = self._guide.begin(Random(bytes(self.draw_boolean() for _ in range(64))))
+        yield
+        self._guide.end()
 
-        return self._function(pick, *self._arguments)
+    def draw_integer(self, *bounds: Any, **hints: Any) -> int:
+        if self.offer:
+            return self._pick(*self.offer)
+        return self._default.draw_integer(*bounds, **hints)
+
+    def draw_boolean(self, p: float = 0.5) -> bool:
+        return self._default.draw_boolean(p)
+
+    def draw_float(self, **limits: Any) -> float:
+        return self._default.draw_float(**limits)
+
+    def draw_string(self, *intervals: Any, **limits: Any) -> str:
+        return self._default.draw_string(*intervals, **limits)
+
+    def draw_bytes(self, *sizes: Any, **limits: Any) -> bytes:
+        return self._default.draw_bytes(*sizes, **limits)
+
+
+@st.composite
+def Drawn(
+    draw: st.DrawFn, function: Callable[..., T], *arguments: Any, avoided: Collection[str] = ()
+) -> T:
+    """Call `function(pick, *arguments)`, and draw no feature in `avoided`."""
+
+    def pick(features: Sequence[str] | None, choices: Sequence[Any]) -> Any:
+        # If a test asks for nothing but avoided features, its cases are reported as unsupported.
+        if features and (left := [n for n, name in enumerate(features) if name not in avoided]):
+            features, choices = [features[n] for n in left], [choices[n] for n in left]
+        Backend.offer = features, range(len(choices))
+        try:
+            return choices[draw(st.integers(0, len(choices) - 1))]
+        finally:
+            Backend.offer = None
+
+    return function(pick, *arguments)

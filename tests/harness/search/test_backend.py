@@ -1,5 +1,6 @@
 """The gate and the search draw through one Hypothesis backend."""
 
+import sys
 from random import Random
 
 import pytest
@@ -67,6 +68,34 @@ def test_hypothesis_shrinks_stores_and_replays_what_the_backend_drew():
     with pytest.raises(AssertionError):
         has_no_constant()
     assert seen[0] == Recipe((Block(holder="constant"),))
+
+
+def test_examples_do_not_depend_on_the_constants_of_loaded_modules(monkeypatch, tmp_path):
+    """Hypothesis's own backend draws some integers from those."""
+
+    def wide(pick):
+        return [pick(None, range(2**30)) for _ in range(50)]
+
+    before = drawn(Drawn(wide))
+    (tmp_path / "numbers_of_ours.py").write_text(f"NUMBERS = {[*range(70_001, 70_101)]}")
+    monkeypatch.syspath_prepend(tmp_path)
+    __import__("numbers_of_ours")
+    assert drawn(Drawn(wide)) == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["del providers.AVAILABLE_PROVIDERS", "del hypothesis.Phase"],
+)
+def test_entry_point_survives_a_hypothesis_that_has_changed(shell, change):
+    script = f"""
+import hypothesis, hypothesis.internal.conjecture.providers as providers
+from importlib.metadata import entry_points
+{change}
+entry_points(group="hypothesis")["ort-roundtrip"].load()
+"""
+    ran = shell.run(sys.executable, "-c", script, env={"HYPOTHESIS_NO_PLUGINS": 1})
+    assert ran.code == 0, ran.output
 
 
 def test_search_never_draws_what_is_excluded():
