@@ -20,11 +20,6 @@ from ort_roundtrip.values.steps import OrtSave, Reload
 
 _DEFAULT_SECONDS, _DEFAULT_TIMES = 3, 1000
 _LEVELS = {0: "off", 1: "basic", 2: "extended", 3: "layout", 99: "all"}
-# Its short names for the providers that need no definition of ours.
-_PROVIDERS = (
-    *("ACL", "ArmNN", "CoreML", "CUDA", "Dml", "Dnnl", "Nnapi", "NvTensorRTRTX", "QNN", "ROCM"),
-    *("SNPE", "Tensorrt", "VitisAI", "VSINPU", "WebGpu", "Xnnpack"),
-)
 # Switches that stand for a session config entry.
 _ENTRIES = {
     "-z": ("session.set_denormal_as_zero", "1"),
@@ -116,10 +111,9 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def provider_of(flags: Namespace) -> str:
-    full = {short.lower(): f"{short}ExecutionProvider" for short in _PROVIDERS}
     if flags.e and flags.ort_provider:
         raise InputError("-e and --ort-provider both choose the provider. Give one of them.")
-    return full.get(flags.e) or flags.e or flags.ort_provider or "cpu"
+    return flags.e or flags.ort_provider or "cpu"
 
 
 def loop_of(flags: Namespace) -> Loop | None:

@@ -16,8 +16,10 @@ _BEFORE_AN_OPTION = re.compile(r"\s*,(?=\s*[\w.]+\s*=)")
 _LIBRARY = re.compile(r"\.(so[.\d]*|dll|dylib)$", re.I)
 
 _OPEN = "session = ort.InferenceSession(given, options, {arguments}enable_fallback=0)"
-# Older releases ignore enable_fallback, and a provider whose library is missing only warns.
-_REFUSE_FALLBACK = """\
+# Up to 1.22, ORT ignores enable_fallback: it would retry a failed load or run on the CPU provider.
+# In any release, a provider whose library is missing only warns.
+_REFUSE_FALLBACK = """
+session.disable_fallback()
 if {name!r} not in session.get_providers():
     raise RuntimeError('the session fell back from ' + {name!r} + ' to CPU')"""
 
@@ -43,6 +45,10 @@ class Provider:
     options: Mapping[str, str] = field(default_factory=dict)
     # Those of them that the user gave.
     given_options: Mapping[str, str] = field(default_factory=dict)
+    # Lines to run before a session is given this provider.
+    setup: tuple[str, ...] = ()
+    # A spec for --ort that has it.
+    example: str | None = None
     # The package that adds it to a runtime which lacks it, and whether this runtime needs that.
     plugin: str | None = None
     is_plugin: bool = False
@@ -85,23 +91,30 @@ class Provider:
 
     def session_script(self, disabled: Sequence[str] = ()) -> list[str]:
         """Return the lines that make `session` from `given` (a path or bytes) and the options."""
-        if self.is_cpu:
-            return [self.opening_line(disabled)]
+        return [*self._preparing_script(), self.opening_line(disabled)]
+
+    def adding_script(self) -> list[str]:
+        """Return the lines that put this provider into `options`, where ModelCompiler looks."""
+        adding = f"options.add_provider({self.name!r}, provider_options)"
+        return [*self._preparing_script(), *([] if self.is_cpu or self.is_plugin else [adding])]
+
+    def _preparing_script(self) -> list[str]:
         adding = [self.registering_script(), plugins.adding(self.name)] if self.is_plugin else []
-        return [*adding, self.opening_line(disabled), _REFUSE_FALLBACK.format(name=self.name)]
+        return [*self.setup, *adding]
 
     def registering_script(self) -> str:
         return plugins.registering(self.name, self.plugin, self.library, self.uses_vulkan)
 
     def opening_line(self, disabled: Sequence[str]) -> str:
-        """Return only the line that calls InferenceSession, which can be run again by itself."""
+        """Return only the call of InferenceSession and its checks, which can be run again."""
         chosen = repr(_CPU) if self.is_cpu else f"({self.name!r}, provider_options)"
         arguments = "" if self.is_plugin else f"providers=[{chosen}], "
         arguments += f"disabled_optimizers={list(disabled)}, " if disabled else ""
-        return _OPEN.format(arguments=arguments)
+        checks = "" if self.is_cpu else _REFUSE_FALLBACK.format(name=self.name)
+        return _OPEN.format(arguments=arguments) + checks
 
 
-_COMPILES_NODES = {
+COMPILES_NODES = {
     "step=save": "compiles its nodes, and ORT saves no model that has compiled nodes",
     "step=compile": "would put its weights in a context blob, which cannot be audited",
 }
@@ -130,23 +143,45 @@ _IN_FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SI
 
 PROVIDERS = {
     "cpu": Provider(_CPU, is_held_to_cpu=False),
-    "webgpu": Provider("WebGpuExecutionProvider", plugin="onnxruntime_ep_webgpu", uses_vulkan=True),
+    "cuda": Provider(
+        "CUDAExecutionProvider",
+        # TF32, the default, keeps 10 bits of a float32's 23.
+        options={"use_tf32": "0"},
+        # Nothing else finds the libraries that pip installed. ORT has this call from 1.21.
+        setup=("if hasattr(ort, 'preload_dlls'):", "    ort.preload_dlls()"),
+        example="'onnxruntime-gpu[cuda,cudnn]'",
+    ),
+    "webgpu": Provider(
+        "WebGpuExecutionProvider",
+        example="onnxruntime,onnxruntime-ep-webgpu",
+        plugin="onnxruntime_ep_webgpu",
+        uses_vulkan=True,
+    ),
     "openvino": Provider(
         "OpenVINOExecutionProvider",
         options={"device_type": "CPU", "load_config": json.dumps({"CPU": _IN_FLOAT32})},
+        example="onnxruntime-openvino",
         plugin="onnxruntime_ep_openvino",
         # Each of its sessions compiles for itself, in the CPU's memory.
         is_held_to_cpu=False,
         own_routes=("disable-dynamic-shapes", "reshape-input"),
-        refuses=_COMPILES_NODES | _BEYOND_OPENVINO,
+        refuses=COMPILES_NODES | _BEYOND_OPENVINO,
         known_builds=("onnxruntime-openvino 1.22.0", "onnxruntime-openvino 1.24.1"),
     ),
     "migraphx": Provider(
         "MIGraphXExecutionProvider",
-        refuses=_COMPILES_NODES,
+        refuses=COMPILES_NODES,
         dump_variable="ORT_MIGRAPHX_DUMP_MODEL_OPS",
     ),
+    "qnn": Provider(
+        "QNNExecutionProvider",
+        example="onnxruntime,onnxruntime-qnn",
+        plugin="onnxruntime_qnn",
+        refuses=COMPILES_NODES,
+    ),
 }
+# The other providers that onnxruntime_perf_test has a short name for.
+_OTHERS = "ACL ArmNN CoreML Dml Dnnl Nnapi NvTensorRTRTX ROCM SNPE Tensorrt VitisAI VSINPU Xnnpack"
 
 
 def provider_named(spec: str) -> Provider:
@@ -161,13 +196,14 @@ def provider_named(spec: str) -> Provider:
 
 
 def _by_name(name: str) -> Provider:
-    for short, provider in PROVIDERS.items():
+    others = {short.lower(): Provider(f"{short}ExecutionProvider") for short in _OTHERS.split()}
+    for short, provider in (PROVIDERS | others).items():
         if name.lower() in (short, provider.name.lower()):
             return provider
     if not name.endswith("ExecutionProvider"):
         raise InputError(
             f"There is no provider {name!r}. Use {', '.join(PROVIDERS)}, a full name such as "
-            "CUDAExecutionProvider, or the path of a plugin's library. Add options as ,KEY=VALUE."
+            "DmlExecutionProvider, or the path of a plugin's library. Add options as ,KEY=VALUE."
         )
     return Provider(name)
 

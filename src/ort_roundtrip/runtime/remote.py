@@ -206,6 +206,7 @@ def serve() -> None:
     # The replies get the real stdout to themselves, so that what ORT prints cannot garble them.
     channel = Channel(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
+    sys.stdout = sys.stderr
     # Ctrl-C reaches every process of a terminal. A worker that died of it could pass for a crash.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform != "win32":

@@ -38,6 +38,7 @@ for name in before:
     result.remove(name)
 """
 _FIRST_WITH_PLUGINS = (1, 23)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _ONE_MATMUL = """
 <ir_version: 8, opset_import: ["" : 13]>
 proof (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 3, 4}> { y = MatMul(x, w) }
@@ -107,11 +108,10 @@ def open_runtime(spec: str | None, provider_name: str = "cpu") -> Runtime:
                 _FIND_PLUGIN, _START_SECONDS, module=provider.plugin
             )
             if not plugin_version:
-                package = (provider.plugin or "").replace("_", "-")
                 raise InputError(
                     f"{build} has no {provider.name}; it has "
                     f"{', '.join(about['providers'])}. Choose a build that has it with --ort"
-                    + (f", such as --ort=onnxruntime,{package}." if package else ".")
+                    + (f", such as --ort={provider.example}." if provider.example else ".")
                 )
             provider = replace(provider, is_plugin=True)
             about["environment"]["plugin"] = f"{provider.plugin} {plugin_version}"
@@ -168,12 +168,15 @@ def _device_that_runs(worker: Worker, provider: Provider, build: str) -> str:
         "import onnxruntime as ort",
         "root, given, options = os.getcwd(), model.tobytes(), ort.SessionOptions()",
         "devices = []",
+        # Why a provider did not load is only in ORT's log.
+        "ort.set_default_logger_severity(2)",
         *provider.options_script({}),
         *START_PROFILE,
         *provider.session_script(),
         "run(session, {'x': np.ones((2, 2), 'float32')})",
         *READ_PROFILE,
         "session = None",
+        "ort.set_default_logger_severity(4)",
         "result = ran_on, [d.device.vendor + ' ' + d.device.type.name for d in devices[:1]]",
     ]
     model = smallest_model()
@@ -183,7 +186,9 @@ def _device_that_runs(worker: Worker, provider: Provider, build: str) -> str:
             return "".join(devices)
         cause = "it left a plain MatMul to the CPU provider"
     except WorkerFault as fault:
-        cause = f"{fault}\n{worker.log()}".strip() if worker.is_running else str(fault)
+        cause = str(fault)
+    if worker.is_running and (said := _COLOUR.sub("", worker.log())):
+        cause += f"\nORT said:\n{said}"
     remedy = "Check that this machine has the provider's device and libraries."
     if provider.uses_vulkan and re.search("adapter|vulkan|device here", cause, re.I):
         remedy = vulkan_remedy()

@@ -3,10 +3,11 @@
 import textwrap
 
 from ort_roundtrip.engine.opening import CLOSE, config_line, level_constant
-from ort_roundtrip.engine.recorder import Recorder
+from ort_roundtrip.engine.recorder import Recorder, Refused
 from ort_roundtrip.engine.sessions import given_script, session_script
 from ort_roundtrip.errors import Unsupported
-from ort_roundtrip.runtime.providers import PROVIDERS
+from ort_roundtrip.runtime.providers import COMPILES_NODES, PROVIDERS
+from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.storage.writer import write_external
 from ort_roundtrip.values.steps import Compile, Dump, Externalize, OrtSave
 
@@ -76,7 +77,8 @@ def ort_save(recorder: Recorder, step: OrtSave) -> None:
         overrides += (config_line(applying, 1),)
     # With no data file of its own, the saved model goes on using the source's.
     keeps_references = step.format == "onnx" and not data_file
-    recorder.run(
+    _run_saving(
+        recorder,
         *prepare_folder(recorder, data_file, keeps_references),
         *session_script(record, recorder.read, step.load, options),
         CLOSE,
@@ -85,12 +87,14 @@ def ort_save(recorder: Recorder, step: OrtSave) -> None:
 
 
 def compile_model(recorder: Recorder, step: Compile) -> None:
-    record, path = recorder.record, recorder.new_path()
+    record, provider, path = recorder.record, recorder.runtime.provider, recorder.new_path()
     data_name, collecting = f"compiled-{record.steps_begun + 1}.data", []
     data_path = record.spell(path.with_name(data_name))
     lines = [
         *prepare_folder(recorder, None, keeps_references=step.weights == "callback-reuse"),
+        *provider.options_script(dict(record.case.options.provider_options)),
         *given_script(record, recorder.read, step.load),
+        *provider.adding_script(),
     ]
     arguments = [f"graph_optimization_level={level_constant(record.case.options.level)}"]
     if step.weights == "data-file":
@@ -110,14 +114,28 @@ def compile_model(recorder: Recorder, step: Compile) -> None:
         )
         lines += ["import ctypes", callback]
         arguments.append("get_initializer_location_func=locate")
-    recorder.run(
+    _run_saving(
+        recorder,
         *lines,
         f"compiler = ort.ModelCompiler(options, given, {', '.join(arguments)})",
         _COMPILE_TO[step.target].format(path=record.spell(path)),
         CLOSE,
         *collecting,
     )
+    if not provider.is_cpu and path.is_file() and b"EPContext" in path.read_bytes():
+        raise Unsupported(f"{provider.name} {COMPILES_NODES['step=compile']}")
     recorder.scripted(path, graph_changed=True)
+
+
+def _run_saving(recorder: Recorder, *lines: str) -> None:
+    """Run lines that save a model, which ORT refuses if the provider has compiled any node."""
+    provider = recorder.runtime.provider
+    try:
+        recorder.run(*lines)
+    except WorkerFault as fault:
+        if provider.is_cpu or "as it contains compiled nodes" not in str(fault):
+            raise
+        raise Refused(f"{provider.name} {COMPILES_NODES['step=save']}", fault) from None
 
 
 def prepare_folder(recorder: Recorder, data_file: str | None, keeps_references: bool) -> list[str]:
