@@ -28,6 +28,7 @@ OUTLINE_FACTS = (
     "overridable",
     "empty-tensor",
     "odd-4-bit-tensor",
+    "odd-4-bit-rows",
 )
 CASE_FACTS = ("optimizer", "outputs")
 
@@ -93,3 +94,5 @@ def outline_facts(model: onnx.ModelProto) -> Iterator[str]:
             yield "empty-tensor"
         if "int4" in dtype and math.prod(held.tensor.dims) % 2:
             yield "odd-4-bit-tensor"
+        if "int4" in dtype and len(held.tensor.dims) == 2 and held.tensor.dims[0] % 2:
+            yield "odd-4-bit-rows"
