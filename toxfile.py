@@ -31,4 +31,6 @@ def tox_after_run_commands(tox_env: ToxEnv) -> None:
         _ran.append(_REPORTS / tox_env.name)
         merge = ["ort-roundtrip", "report", *map(str, _ran), f"--ort-out={_REPORTS}"]
         root = tox_env.core["tox_root"]
+        # Each run has added itself to the job's summary. Each merge would add them all again.
+        tox_env.environment_variables.pop("GITHUB_STEP_SUMMARY", None)
         tox_env.execute(merge, StdinSource.OFF, show=True, cwd=root, run_id="report")

@@ -31,7 +31,7 @@ jobs:
           python-version: "3.11"
       - run: pip install .
       - run: ort-roundtrip run --ort=${{ matrix.ort }} --junitxml=ort-report/junit.xml
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: ort-report-${{ matrix.os }}-${{ matrix.ort }}
@@ -42,7 +42,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, windows-latest, macos-latest]
-        python: ["3.13"]
+        python: ["3.14"]
         include:
           - { os: ubuntu-latest, python: "3.11" }
     runs-on: ${{ matrix.os }}
@@ -64,4 +64,4 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install tox tox-uv
-      - run: tox -e lint,types,lowest
+      - run: tox -e lint,types,lowest,quick-openvino

@@ -28,7 +28,7 @@ jobs:
           python-version: "3.11"
       - run: pip install .
       - run: ort-roundtrip run --ort=${{ matrix.ort }} --ort-explore=900 -n auto
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: search-${{ matrix.os }}-${{ matrix.ort }}
@@ -47,7 +47,7 @@ jobs:
       - run: >-
           ort-roundtrip run --ort=onnxruntime --ort-baseline=1.32.0
           --ort-explore=900 --ort-focus=optimizer -n auto
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: search-optimizer
@@ -64,7 +64,7 @@ jobs:
       - run: pip install .
       # The newest release, against one from before the newest that the ledger knows.
       - run: ort-roundtrip run -k cost --ort=onnxruntime --ort-baseline=1.31.1
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: search-costs
@@ -81,12 +81,12 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install .
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: search-*
           path: nightly
       - run: ort-roundtrip report nightly --ort-out=nightly
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: nightly
