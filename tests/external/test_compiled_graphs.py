@@ -21,6 +21,11 @@ def assert_runs(roundtrip, block):
     trip.fix_shapes(FixShapes(sizes=MANY_ROWS)).reload(Reload()).assert_matches_baseline()
 
 
+def computed_size(link, consumer):
+    options = {"source": "rows-slice", "first": link, "consumer": consumer}
+    return Block("count", options=tuple(options.items()))
+
+
 @pytest.mark.parametrize("kind", BLOCKS)
 def test_each_kind_of_block_compiles(roundtrip, kind):
     assert_runs(roundtrip, Block(kind, dtype=BLOCKS[kind].dtypes[0]))
@@ -28,8 +33,12 @@ def test_each_kind_of_block_compiles(roundtrip, kind):
 
 @pytest.mark.parametrize("link", dict.fromkeys(BLOCKS["count"].options["first"]))
 def test_each_way_to_compute_a_size_compiles(roundtrip, link):
-    options = {"source": "rows-slice", "first": link, "consumer": "every"}
-    assert_runs(roundtrip, Block("count", options=tuple(options.items())))
+    assert_runs(roundtrip, computed_size(link, "every"))
+
+
+@pytest.mark.parametrize("consumer", dict.fromkeys(BLOCKS["count"].options["consumer"]))
+def test_each_operator_takes_a_size_that_was_negative_on_the_way(roundtrip, consumer):
+    assert_runs(roundtrip, computed_size("negate", consumer))
 
 
 @pytest.mark.parametrize("dtype", dict.fromkeys(BLOCKS["dequantize"].dtypes))
