@@ -1,9 +1,10 @@
 """Known faults and limits of ORT. An entry is a suspicion, until its cure bears it out."""
 
+import glob
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
@@ -34,6 +35,8 @@ STAGES = (CONTROL, OPTIMIZED, *(step.tag for step in Step.__subclasses__()))
 
 Texts = str | tuple[str, ...]
 Kind = Literal["bug", "limit", "cost"]
+# How likely a real model is to meet a fault.
+Likelihood = Literal["likely", "possible", "contrived"]
 Metric = Literal["load", "run", "load-memory", "run-memory", "saved-bytes", "nodes"]
 # The blame for a cost that most operators show alike.
 ANY = "any"
@@ -42,12 +45,27 @@ _SLACK_OF_A_SIZE, _SLACK_OF_A_TIME, _SLACK_ON_ANOTHER_PROCESSOR = 1.2, 1.5, 3.0
 _COST_KEYS = ("blames", "growth", "against", "processor")
 
 
-@dataclass(frozen=True)
-class _Table:
-    """An entry as it is written."""
+@dataclass(frozen=True, kw_only=True)
+class _Words:
+    """The keys of an entry that need no parsing. docs/formats.md describes every key."""
 
     id: str
     title: str
+    # The entry for the same cause, under whose id a report counts this one.
+    same_as: str = ""
+    likelihood: Likelihood | None = None
+    system: Literal["Linux", "Windows", "Darwin"] | None = None
+    against: Against = "runtime"
+    processor: str = ""
+    upstream: str = ""
+    workaround: str = ""
+    notes: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Table(_Words):
+    """An entry as it is written."""
+
     releases: Texts
     symptoms: Symptom | tuple[Symptom, ...] = ()
     stages: Texts = STAGES
@@ -56,28 +74,19 @@ class _Table:
     cure: Texts = ()
     trigger: dict[str, Any] | tuple[Any, ...] = ()
     provider: str = "cpu"
-    system: Literal["Linux", "Windows", "Darwin"] | None = None
     unsteady: bool = False
     some_processors: bool = False
     blames: Texts = ()
     growth: dict[Metric, float] = field(default_factory=dict)
-    against: Against = "runtime"
-    processor: str = ""
-    upstream: str = ""
-    notes: str = ""
 
 
-@dataclass(frozen=True)
-class Entry:
-    id: str
-    title: str
+@dataclass(frozen=True, kw_only=True)
+class Entry(_Words):
     # A limit is behaviour that ORT means to have. A case that meets one is unsupported.
     kind: Kind
     # Alternatives, for a fault that was fixed and came back.
     releases: tuple[SpecifierSet, ...]
     provider: str
-    # The one operating system that has it, if only one does.
-    system: str | None
     stages: tuple[str, ...]
     symptoms: tuple[str, ...]
     message: re.Pattern[str]
@@ -90,14 +99,9 @@ class Entry:
     is_unsteady: bool
     # It hangs on which kernels the processor has, so its pinned case need not show it here.
     is_of_some_processors: bool
-    # For a cost: the operators or passes at fault, the largest ratio seen for each metric that
-    # grew, what it grew against, and where the times were taken.
+    # For a cost: the operators or passes at fault, and the largest ratio seen for each metric.
     blames: tuple[str, ...]
     growth: Mapping[str, float]
-    against: Against
-    processor: str
-    upstream: str
-    notes: str
     file: Path
 
     @property
@@ -193,6 +197,11 @@ class Ledger:
     def get(self, entry_id: str | None) -> Entry | None:
         return next((entry for entry in self.entries if entry.id == entry_id), None)
 
+    def cause_of(self, entry_id: str | None) -> Entry | None:
+        """Return the entry that a report names for that one: the one it is the same as, if any."""
+        entry = self.get(entry_id)
+        return entry and (self.get(entry.same_as) or entry)
+
     def pinned_costs(self, runtimes: Runtimes) -> list[Entry]:
         """Return the known costs that should show between the two runtimes."""
         costs = (each for each in self.entries if each.growth and each.against == "runtime")
@@ -243,9 +252,14 @@ def open_ledger(choice: str | None) -> Ledger:
         # Limits stay, or what ORT documents would be reported as a fault.
         return Ledger(tuple(entry for entry in shipped_entries() if entry.is_limit))
     paths = [*shipped_ledgers(), *([Path(choice)] if choice else [])]
-    return Ledger(
-        tuple({entry.id: entry for path in paths for entry in read_ledger(path)}.values())
-    )
+    entries = {entry.id: entry for path in paths for entry in read_ledger(path)}
+    for twin in (entry for entry in entries.values() if entry.same_as):
+        causes = (e.id for e in entries.values() if e.kind == twin.kind and not e.same_as)
+        try:
+            require_among(glob.escape(twin.same_as), causes, f"{twin.kind} of its own with the id")
+        except InputError as error:
+            raise InputError(f"{twin.file}, {twin.kind} {twin.id!r}, at same_as: {error}") from None
+    return Ledger(tuple(entries.values()))
 
 
 def read_ledger(path: Path) -> list[Entry]:
@@ -300,12 +314,10 @@ def _entry(table: _Table, kind: Kind, path: Path) -> Entry:
         require_experiment(experiment)
     require_trigger(as_tuple(table.trigger))
     return Entry(
-        id=table.id,
-        title=table.title,
+        **{each.name: getattr(table, each.name) for each in fields(_Words)},
         kind=kind,
         releases=tuple(SpecifierSet(span) for span in as_tuple(table.releases)),
         provider=provider_named(table.provider).name,
-        system=table.system,
         stages=as_tuple(table.stages),
         symptoms=as_tuple(table.symptoms),
         message=re.compile(table.message),
@@ -316,9 +328,5 @@ def _entry(table: _Table, kind: Kind, path: Path) -> Entry:
         is_of_some_processors=table.some_processors,
         blames=as_tuple(table.blames),
         growth={str(metric): ratio for metric, ratio in table.growth.items()},
-        against=table.against,
-        processor=table.processor,
-        upstream=table.upstream,
-        notes=table.notes,
         file=path,
     )

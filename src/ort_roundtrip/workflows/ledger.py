@@ -204,20 +204,32 @@ def _pinned(bundle: Bundle, folder: Path) -> Case:
 
 
 def retire(path: Path, entry_id: str, settings: Settings, say: Say) -> None:
-    """The bug is no longer known from the version of the runtime under test on."""
+    """End a bug, and each entry that is the same as it, at the runtime under test's version."""
     ledger = _whole_ledger(path)
-    entries = {entry.id: entry for entry in ledger.entries if not entry.is_limit}
-    require_among(entry_id, entries, "bug")
-    entry = entries[entry_id]
-    with open_runtime(settings.runtime, _provider(settings, entry.provider)) as runtime:
+    bugs = [entry for entry in ledger.entries if not entry.is_limit]
+    require_among(entry_id, (entry.id for entry in bugs), "bug")
+    if not (entries := [entry for entry in bugs if entry_id in (entry.id, entry.same_as)]):
+        raise InputError(f"Name one bug in place of {entry_id!r}.")
+    provider = (ledger.get(entry_id) or entries[0]).provider
+    with open_runtime(settings.runtime, _provider(settings, provider)) as runtime:
         fixed = Version(runtime.version.base_version)
-        if not any(map(entry.is_in_release, [fixed, *(r for r in RELEASES if r > fixed)])):
-            say(f"{entry.id} is not listed for {fixed} or later, so a return would be seen.")
-            return
-        if entry.kind == "cost":
-            _require_cost_gone(entry, settings, say)
-        else:
-            _require_fixed(entry, ledger, Runtimes(runtime, runtime, settings.timeout), say)
+        later = [fixed, *(release for release in RELEASES if release > fixed)]
+        entries = [
+            e for e in entries if e.provider == provider and any(map(e.is_in_release, later))
+        ]
+        if not entries:
+            say(f"{entry_id} is not listed for {fixed} or later, so a return would be seen.")
+        for entry in entries:
+            if entry.kind == "cost":
+                _require_cost_gone(entry, settings, say)
+            else:
+                _require_fixed(entry, ledger, Runtimes(runtime, runtime, settings.timeout), say)
+    for entry in entries:
+        _end(path, entry, fixed)
+        say(f"{entry.id} is fixed from {fixed} on, in {path}. If it comes back, the run fails.")
+
+
+def _end(path: Path, entry: Entry, fixed: Version) -> None:
     spans = [_up_to(str(span), fixed) for span in entry.releases]
 
     def close(document: tomlkit.TOMLDocument) -> None:
@@ -231,7 +243,6 @@ def retire(path: Path, entry_id: str, settings: Settings, say: Say) -> None:
         table["releases"] = spans if len(spans) > 1 else spans[0]
 
     _edit(path, close)
-    say(f"{entry.id} is fixed from {fixed} on, in {path}. If it comes back, the run fails.")
 
 
 def _up_to(span: str, fixed: Version) -> str:

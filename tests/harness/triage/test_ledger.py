@@ -141,6 +141,24 @@ def test_own_file_adds_to_the_shipped_entries(written):
     assert ids == [*(entry.id for entry in shipped_entries()), "sample"]
 
 
+def test_each_shipped_bug_of_the_cpu_is_rated_or_is_the_same_as_another():
+    faults = (e for e in shipped_entries() if e.provider.startswith("CPU") and not e.is_limit)
+    assert [entry.id for entry in faults if not entry.likelihood and not entry.same_as] == []
+
+
+@pytest.mark.parametrize("other", ["sample", "qdq-reduce-old-opset", "where-slower", "gather-*"])
+def test_twin_must_name_a_bug_that_is_no_twin(written, other):
+    with pytest.raises(InputError, match="'sample', at same_as: there is no bug"):
+        open_ledger(str(written(LEDGER.replace("stages =", f"same_as = {other!r}\nstages ="))))
+
+
+def test_own_entry_with_the_id_of_a_twin_stands_by_itself(written):
+    twin = "qdq-reduce-old-opset"
+    assert open_ledger(None).cause_of(twin).id == "qdq-dropped-in-old-opset"
+    own = open_ledger(str(written(LEDGER.replace("sample", twin))))
+    assert own.cause_of(twin).file.name == "ledger.toml"
+
+
 def test_off_drops_the_bugs_and_keeps_the_documented_limits():
     assert list(open_ledger("off").entries) == [e for e in shipped_entries() if e.is_limit]
 
