@@ -26,17 +26,14 @@ _PACKED_RANKS = {"MatMul": 2, "Gemm": 2, "ConvTranspose": 4}
 
 def layout_failures(record: Record) -> Iterator[Failure]:
     """The first problem of each kind, up to one that leaves the model unusable."""
-    read, stage = record.last.read, record.stage
-    before = read.path if stage.start == read.start else record.untouched.path
     for problems in _audits(record):
         first_of_kind: dict[str, Problem] = {}
         for problem in problems:
             first_of_kind.setdefault(problem.kind, problem)
         for problem in sorted(first_of_kind.values(), key=lambda p: p.kind in _SURVIVABLE):
-            arguments = f"{problem.kind!r}, {problem.tensor!r}, {record.spell(before)}"
-            check = f"check_layout({record.spell(stage.path)}, {arguments})"
-            yield Failure("bad-layout", problem.message, check, problem.kind not in _SURVIVABLE)
-            if problem.kind not in _SURVIVABLE:
+            is_fatal = problem.kind not in _SURVIVABLE
+            yield Failure("bad-layout", problem.message, is_fatal=is_fatal, problem=problem)
+            if is_fatal:
                 return
 
 

@@ -12,6 +12,7 @@ from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.releases import newest_opset
 from ort_roundtrip.runtime.runtime import Runtime
+from ort_roundtrip.storage.audit import Problem
 from ort_roundtrip.values.arrays import Feed, Outputs, Sizes
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.localization import Localization
@@ -93,6 +94,7 @@ class Failure:
     is_shared: bool = False
     mismatch: Mismatch | None = None
     cost: Cost | None = None
+    problem: Problem | None = None
 
     @property
     def basis(self) -> Basis | None:

@@ -105,5 +105,4 @@ class Receiver:
             row.bundle = self._stored_as.get(row.bundle or "", row.bundle)
         report.merge(theirs)
         if (theirs.runtime, theirs.system) != (report.runtime, report.system):
-            runtime = f"{theirs.runtime.distribution} {theirs.runtime.version}"
-            report.warn(f"a worker ran {runtime} on {theirs.system}, unlike its controller")
+            report.warn(f"a worker ran {theirs.runtime} on {theirs.system}, unlike its controller")

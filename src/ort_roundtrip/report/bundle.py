@@ -14,15 +14,15 @@ from typing import Any
 import msgspec
 import numpy as np
 import xxhash
-from onnx import helper
 
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.source import Source, oracle_of
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.out_folder import is_unedited, numbered
+from ort_roundtrip.report.data_set import write_test_data
 from ort_roundtrip.report.draft import draft_report
-from ort_roundtrip.report.script import expecting_step, standalone_script
-from ort_roundtrip.shapes.dimensions import is_container
+from ort_roundtrip.report.script import SOURCE, folder_script, stages_read
+from ort_roundtrip.report.script_steps import expecting_step
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.writer import copy_data_files
 from ort_roundtrip.values.arrays import Array, Sizes, arrays
@@ -35,13 +35,7 @@ from ort_roundtrip.values.rows import Build
 from ort_roundtrip.values.steps import Substitute
 
 BUNDLE_FORMAT = 1
-_SOURCE = "source/model.onnx"
 _STORED = "stored-outputs.npz"
-_RAW_TYPES = {
-    code
-    for code in helper.get_all_tensor_dtypes()
-    if helper.tensor_dtype_to_np_dtype(code).isbuiltin != 1
-}
 
 
 @dataclass(frozen=True)
@@ -66,8 +60,12 @@ def write_bundle(
     repeats: bool | None,
     explanation: Sequence[str] = (),
     is_of_ort: bool = True,
+    inline: str | None = None,
 ) -> Path:
-    """Write the bundle of the record at a failure. Only a fault of ORT gets a draft bug report."""
+    """Write the bundle of the record at a failure. Only a fault of ORT gets a draft bug report.
+
+    Its script is `inline`, or else one that reads the bundle's files.
+    """
     identity = f"{record.case!r} {record.runtime} {finding.stage} {finding.symptom}"
     if finding.cost:
         identity += repr(finding.signature)
@@ -75,19 +73,15 @@ def write_bundle(
     bundles.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=bundles) as scratch:
         folder = Path(scratch) / "bundle"
-        _store_files(record, folder, _folders_needed(record, finding))
+        _store_files(record, folder)
         if not record.oracle.is_generated:
             # Such a case has only the model's path, which every reduced model shares.
             identity += _checksum(folder, "files/source/**/*", "inputs-*")
-        graph = record.source.model.graph
-        has_raw_outputs = any(map(is_container, graph.input)) or any(
-            value.type.tensor_type.elem_type in _RAW_TYPES
-            for value in (*graph.input, *graph.output)
-        )
-        script = standalone_script(record, finding, _SOURCE, has_raw_outputs)
-        write_text(folder / "reproduce.py", script)
+        write_test_data(record, (folder / "files" / SOURCE).with_name("test_data_set_0"))
+        write_text(folder / "reproduce.py", script := inline or folder_script(record))
         if is_of_ort:
-            draft = draft_report(record, finding, script, repeats, explanation)
+            doubt = ["The failure did NOT repeat in a fresh process."] * (repeats is False)
+            draft = draft_report(record, finding, script, bool(inline), [*explanation, *doubt])
             write_text(folder / "report.md", draft)
         write_case(folder / "case.json", record.case)
         manifest = _manifest(record, finding, repeats) | {"files": _checksum(folder, "**/*")}
@@ -141,21 +135,13 @@ def _manifest(record: Record, finding: Finding, repeats: bool | None) -> dict[st
     }
 
 
-def _folders_needed(record: Record, finding: Finding) -> set[Path]:
-    """Return the folders that the script reads, besides the source model's."""
-    if not finding.cost or finding.cost.against == "runtime":
-        return set(filter(None, [record.stage.start]))
-    paths = [s.path for s in (record.previous, record.stage) if s.path != record.untouched.path]
-    return {record.root / path.relative_to(record.root).parts[0] for path in paths}
-
-
-def _store_files(record: Record, folder: Path, others: set[Path]) -> None:
-    source = folder / "files" / _SOURCE
+def _store_files(record: Record, folder: Path) -> None:
+    source = folder / "files" / SOURCE
     source.parent.mkdir(parents=True)
     shutil.copyfile(record.untouched.path, source)
     copy_data_files(record.source.model, record.untouched.folder, source.parent)
-    for other in others:
-        shutil.copytree(other, folder / "files" / other.name)
+    for name in {stage.path.relative_to(record.root).parts[0] for stage in stages_read(record)}:
+        shutil.copytree(record.root / name, folder / "files" / name)
     if record.source.stored:
         save_arrays(folder / _STORED, dict(arrays(record.source.stored)))
     mismatch = record.failure.mismatch
@@ -199,7 +185,7 @@ def read_bundle(folder: Path) -> Bundle:
             "Give one of the folders under bundles/ in a run's output."
         )
     manifest = read_document(folder / "bundle.json", BUNDLE_FORMAT)
-    path = (folder / "files" / _SOURCE).absolute()
+    path = (folder / "files" / SOURCE).absolute()
     try:
         feeds = {
             tuple(sizes): _load_arrays(folder / f"inputs-{index}.npz")

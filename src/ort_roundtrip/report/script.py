@@ -1,141 +1,137 @@
-"""The standalone script of a finding: the lines that the worker ran, and a check."""
+"""A finding's standalone script, which builds a small model itself and reads a larger one."""
 
+import ast
 import inspect
-import math
 import subprocess
 import textwrap
-from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from ort_roundtrip.checks.compare import usual_tolerance
-from ort_roundtrip.engine.opening import CLOSE
-from ort_roundtrip.engine.record import Mismatch, Record, StepRecord
+from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.recorder import PRELUDE
-from ort_roundtrip.engine.sessions import session_script
+from ort_roundtrip.engine.stage import Stage
 from ort_roundtrip.report import script_checks
-from ort_roundtrip.report.wording import what_happened
+from ort_roundtrip.report.draft import summary_of
+from ort_roundtrip.report.inline import Inliner, NotInline
+from ort_roundtrip.report.script_steps import expecting_step, is_plain, script_steps
 from ort_roundtrip.runtime import remote
 from ort_roundtrip.runtime.worker import environment_of
 from ort_roundtrip.scratch import scratch_folder
+from ort_roundtrip.text import plain
 from ort_roundtrip.values.arrays import arrays
-from ort_roundtrip.values.outcome import Cost, Finding
+from ort_roundtrip.values.files import write_text
+from ort_roundtrip.values.messages import steady_words
 
+SOURCE = "source/model.onnx"
 _SPARE_SECONDS = 20
-_OWN_MISTAKES = ("NameError", "SyntaxError", "KeyError", "ModuleNotFoundError", "FileNotFoundError")
-_HEAD = """\
-# Needs only onnx, numpy and onnxruntime. It ends in an error or a crash if the fault is there.
-from __future__ import annotations
-
-import os
-import shutil
-import tempfile
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-import numpy as np
-"""
-_SET_UP = """\
-def load(name):
-    with np.load(os.path.join(here, name)) as stored:
-        arrays = [stored[f"arr_{{i}}"] for i in range(len(stored["names"]))]
-        arrays = [a.astype(object) if a.dtype.kind == "U" else a for a in arrays]
-        return dict(zip(stored["names"].tolist(), arrays))
-
-
+_LONGEST_INLINE = 8000
+_STANDARD = ("ctypes", "faulthandler", "functools", "os", "re", "shutil", "subprocess", "sys")
+_IMPORTS = {"np": "import numpy as np", "onnx": "import onnx"}
+_IN_ITS_FOLDER = f"""\
 here = os.path.dirname(os.path.abspath(__file__))
+if not os.path.isfile(os.path.join(here, "files", {SOURCE!r})):
+    raise SystemExit("This script needs its folder, which has the model and the inputs.")
 scratch = tempfile.TemporaryDirectory()
 root = shutil.copytree(os.path.join(here, "files"), os.path.join(scratch.name, "files"))
-source = at({source!r})
-feeds = [load(f"inputs-{{i}}.npz") for i in range({feeds})]
-"""
-_PLAIN_RUN = """\
+at = functools.partial(os.path.join, root)
+source = at({SOURCE!r})"""
+_LOAD = """\
+def load(name):
+    with np.load(os.path.join(here, name)) as stored:
+        values = [stored[f"arr_{i}"] for i in range(len(stored["names"]))]
+        values = [a.astype(object) if a.dtype.kind == "U" else a for a in values]
+        return dict(zip(stored["names"].tolist(), values))"""
+_RUN = """\
 def run(session, feed):
-    return dict(zip([output.name for output in session.get_outputs()], session.run(None, feed)))
-"""
+    return dict(zip([output.name for output in session.get_outputs()], session.run(None, feed)))"""
 
 
-def standalone_script(failed: Record, finding: Finding, source: str, has_raw_outputs: bool) -> str:
-    """`source` is the source model's path, from the bundle's files/ folder."""
-    failure, what = failed.failure, what_happened(finding.symptom, finding.stage)
-    summary = f"{failed.runtime} gives {what}: {finding.message}"
-    # wrap() turns every line break into a space, so no text from a model can leave the comment.
-    printable = "".join(c if c.isprintable() else " " for c in summary[:600])
-    comment = "".join(f"# {line}\n" for line in textwrap.wrap(printable, 96))
-    imports, functions = "", [inspect.getsource(remote.run) if has_raw_outputs else _PLAIN_RUN]
-    if has_raw_outputs:
-        imports += "import ctypes\n"
-    paragraphs = [_SET_UP.format(source=source, feeds=len(failed.feeds))]
-    steps = [*failed.stage.script, *_while_open(failed.last), failure.check]
-    if failure.mismatch:
-        functions += _sources(arrays, script_checks.check_output)
-        paragraphs.append(_expected(failed, failure.mismatch))
-        steps.append(_output_check(failed, failure.mismatch))
-    elif failure.cost:
-        functions = _sources(script_checks.cost_of, script_checks.check_cost)
-        earlier = () if failure.cost.against == "step" else failed.stage.script
-        steps = [*earlier, _cost_check(failed, failure.cost)]
-    elif not failure.check:
-        steps = [*failed.stage.script, *failed.last.lines]
-    elif failure.symptom == "bad-layout":
-        imports += "import onnx\n"
-        functions += _sources(script_checks.tensors_in, script_checks.check_layout)
-    if finding.symptom == "hang":
-        seconds = failed.timeout
-        steps.insert(
-            0, f"import faulthandler\nfaulthandler.dump_traceback_later({seconds}, exit=True)"
-        )
-    paragraphs.append("\n".join(filter(None, steps)) + "\n")
-    paragraphs.append('os.chdir(here)\nprint("No fault on onnxruntime", ort.__version__)\n')
-    definitions = "\n\n".join([f"{comment}#\n{_HEAD}{imports}{PRELUDE}", *functions])
-    # Python would read a "coding:" in the first two lines, which must therefore be ours.
-    return "#!/usr/bin/env python3\n#\n" + definitions + "\n\n" + "\n".join(paragraphs)
+def folder_script(failed: Record) -> str:
+    """Return the script that reads the model and its inputs from the bundle."""
+    steps = script_steps(failed, lambda at, name, _: f"load('expected-{at}.npz')[{name!r}]")
+    feeds = f"feeds = [load(f'inputs-{{i}}.npz') for i in range({len(failed.feeds)})]"
+    set_up = _IN_ITS_FOLDER + f"\n{feeds}" * ("feeds" in _names(*steps))
+    return _assembled(failed, "It needs the other files of its folder.", set_up, *steps)
 
 
-def _while_open(done: StepRecord) -> tuple[str, ...]:
-    """An output may live in memory that its session frees."""
-    return done.lines[:-1] if done.lines[-1:] == (CLOSE,) else done.lines
+def inline_script(failed: Record) -> str | None:
+    """Return a script that needs no other file and has shown the fault, if there is one."""
+    scripts = []
+    # Expected values that the script cannot compute hold only for the very same weights and inputs.
+    for may_draw in (not failed.failure.mismatch or bool(expecting_step(failed)), False):
+        with suppress(NotInline):
+            scripts.append(_inline(failed, may_draw))
+    for script in (each for each in dict.fromkeys(scripts) if len(each) <= _LONGEST_INLINE):
+        with scratch_folder("script") as folder:
+            write_text(folder / "reproduce.py", script)
+            if script_shows(folder, failed):
+                return script
+    return None
 
 
-def expecting_step(failed: Record) -> StepRecord | None:
-    """Return the run that gave the expected outputs, if a script can make it again."""
-    runs = {"control": failed.steps[0], "untouched": failed.untouched_run}
-    return runs.get(failed.failure.basis or "")
+def _inline(failed: Record, may_draw: bool) -> str:
+    overrides = [*failed.stage.overrides, *map(str, failed.case.options.free_dimensions)]
+    inliner = Inliner(may_draw, any("denotation" in line for line in overrides))
+    steps = script_steps(failed, lambda at, name, array: inliner.array(array))
+    names, set_up = _names(*steps), ["scratch = tempfile.TemporaryDirectory()"]
+    stages = {"source": failed.untouched} if "source" in names else {}
+    stages |= {failed.spell(stage.path): stage for stage in stages_read(failed)}
+    set_up += ["root = scratch.name"] * ("root" in names)
+    if "at" in names or stages.keys() - {"source"}:
+        set_up.append("at = functools.partial(os.path.join, scratch.name)")
+    set_up += ["source = os.path.join(scratch.name, 'model.onnx')"] * ("source" in stages)
+    set_up += inliner.files(stages)
+    if "feeds" in names:
+        set_up.append(f"feeds = [{', '.join(map(inliner.feed, failed.feeds.values()))}]")
+    return _assembled(failed, "", "\n".join(set_up), *steps)
 
 
-def _expected(failed: Record, mismatch: Mismatch) -> str:
-    index = list(failed.feeds).index(mismatch.sizes)
-    if done := expecting_step(failed):
-        keeping = f"expected, its_session = dict(outputs)[{index}], session\n"
-        return "\n".join(["# The expected outputs.", *_while_open(done), keeping])
-    return f"expected = load('expected-{index}.npz')\n"
+def stages_read(failed: Record) -> list[Stage]:
+    """Return the stages that a script reads and does not write, besides the source model."""
+    if failed.failure.cost and failed.failure.cost.against == "step":
+        stages = [failed.previous, failed.stage]
+    else:
+        written = (done.written for done in failed.steps if done.written)
+        stages = [stage for stage in written if stage.folder == failed.stage.start][:1]
+    return [stage for stage in stages if stage.path != failed.untouched.path]
 
 
-def _output_check(failed: Record, mismatch: Mismatch) -> str:
-    """A script cannot estimate rounding. So that it passes once fixed, it allows half the fault."""
-    want = dict(arrays(mismatch.expectation.outputs[mismatch.sizes])).get(mismatch.output)
-    relative = 0 if want is None else usual_tolerance(mismatch.output, want).relative / 2
-    absolute = mismatch.gap / 2 if math.isfinite(mismatch.gap) else relative
-    runs = f"[got for at, got in outputs if at == {list(failed.feeds).index(mismatch.sizes)}]"
-    return f"check_output({runs}, expected, {mismatch.output!r}, {relative}, {absolute:.3g})"
+def _assembled(failed: Record, remark: str, *paragraphs: str) -> str:
+    """Put a heading before the paragraphs, with the imports and the functions that they use."""
+    body = "\n\n".join(filter(None, paragraphs))
+    if failed.failure.symptom == "hang":
+        body = f"faulthandler.dump_traceback_later({failed.timeout}, exit=True)\n{body}"
+    checks = inspect.getmembers(script_checks, inspect.isfunction)
+    functions = {name: inspect.getsource(function) for name, function in checks}
+    functions["arrays"] = inspect.getsource(arrays)
+    functions |= {"load": _LOAD, "run": _RUN if is_plain(failed) else inspect.getsource(remote.run)}
+    prelude = [ast.unparse(s) for s in ast.parse(PRELUDE).body if getattr(s, "name", "") != "at"]
+    names = _names(body, *prelude) | {"os"}
+    while wanted := [name for name in functions if name in names]:
+        text = "\n\n\n".join(functions.pop(name).strip() for name in wanted)
+        names, body = names | _names(text), f"\n{text}\n\n\n{body.lstrip()}"
+    heading = plain(f"{summary_of(failed)}. {remark}")
+    lines = [
+        *(f"# {line}" for line in textwrap.wrap(heading, 98)),
+        *["from __future__ import annotations"] * (") -> " in body),
+        f"import {', '.join(name for name in (*_STANDARD, 'tempfile', 'timeit') if name in names)}",
+        'os.environ["ORT_DISABLE_TELEMETRY"] = "1"',
+        *(line for name, line in _IMPORTS.items() if name in names),
+        *["from numpy import inf, nan"] * bool(names & {"inf", "nan"}),
+        *prelude,
+    ]
+    return "\n".join([*lines, "", body, ""])
 
 
-def _cost_check(failed: Record, cost: Cost) -> str:
-    stages = {"before": failed.previous} if cost.against == "step" else {}
-    lines = []
-    for name, stage in (stages := stages | {"after": failed.stage}).items():
-        opening = session_script(failed, stage, more_options=["prepare(options)"])
-        body = textwrap.indent("\n".join([*opening, "return session"]), "    ")
-        lines.append(f"def {name}(prepare):\n{body}\n")
-    feed = f"feeds[{list(failed.feeds).index(failed.main_sizes)}]"
-    arguments = f"{feed}, {cost.metric!r}, {cost.margin}, {cost.baseline_value}"
-    return "\n".join([*lines, f"check_cost([{', '.join(stages)}], {arguments})"])
+def _names(*sources: str) -> set[str]:
+    nodes = (node for source in sources for node in ast.walk(ast.parse(source)))
+    return {node.id for node in nodes if isinstance(node, ast.Name)}
 
 
 def script_shows(bundle: Path, failed: Record) -> bool | None:
-    """Run a bundle's script, as its reader will. Return None if that tells nothing."""
-    runtime = failed.runtime
-    others = [failed.runtimes.baseline.interpreter.path] * bool(failed.failure.cost)
+    """Run a folder's script, as its reader will. Return None if that tells nothing."""
+    runtime, failure = failed.runtime, failed.failure
+    others = [failed.runtimes.baseline.interpreter.path] * bool(failure.cost)
     with scratch_folder("script") as scratch:
         try:
             done = subprocess.run(
@@ -147,10 +143,9 @@ def script_shows(bundle: Path, failed: Record) -> bool | None:
             )
         except subprocess.TimeoutExpired:
             return None
-    last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    is_own_mistake = last.startswith(_OWN_MISTAKES) and last[:12] not in failed.failure.message
-    return done.returncode != 0 and not is_own_mistake
-
-
-def _sources(*functions: Callable[..., Any]) -> list[str]:
-    return [inspect.getsource(function) for function in functions]
+    # Python ends with 1 on any exception, and only the finding's own counts.
+    error = " ".join(done.stderr.decode(errors="replace").rpartition("Traceback (")[2].split())
+    signs = ["AssertionError", "check_model(", "Timeout ("]
+    if not (failure.mismatch or failure.problem or failure.cost or failure.check):
+        signs.append(max(steady_words(failure.message), key=len).strip())
+    return done.returncode != 0 and (done.returncode != 1 or any(sign in error for sign in signs))

@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.environments import Interpreter, interpreter_for, two_distributions
+from ort_roundtrip.runtime.identity import identity
 from ort_roundtrip.runtime.plugins import vulkan_remedy
 from ort_roundtrip.runtime.providers import (
     READ_PROFILE,
@@ -76,11 +77,12 @@ class Runtime:
         return self.provider.uses_vulkan and self.environment.get("device", "").endswith("CPU")
 
     def __str__(self) -> str:
-        return f"{self.distribution} {self.version} on {self.provider.name}"
+        return f"{self.build} on {self.provider.name}"
 
     @property
     def build(self) -> Build:
-        return Build(self.distribution, str(self.version), self.provider.name)
+        label = self.environment.get("label", "")
+        return Build(self.distribution, str(self.version), self.provider.name, label)
 
     def __enter__(self) -> Self:
         return self
@@ -123,7 +125,7 @@ def open_runtime(spec: str | None, provider_name: str = "cpu") -> Runtime:
     is_release = provider.is_cpu and distribution == "onnxruntime" and version in RELEASES
     is_local = not _is_published(version, about["index_version"])
     is_known = not is_local and (is_release or build in provider.known_builds)
-    environment = about["environment"]
+    environment = about["environment"] | identity(worker, is_local)
     return Runtime(
         interpreter, worker, distribution, version, provider, is_known, environment, is_local
     )

@@ -47,7 +47,7 @@ def compare_releases(record: Record, other: Runtime) -> Iterator[str]:
         outputs = "identical" if is_same else f"{gap:.2g} apart" if gap else "different"
         operators = _differences(*(_operators(record, stage, on) for on in both))
         yield (
-            f"From {other.version} to {both[1].version}, {name}: outputs {outputs}; "
+            f"From {other.build.name} to {both[1].build.name}, {name}: outputs {outputs}; "
             f"operators: {operators}."
         )
         if not is_same:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.report.bundle import write_bundle
-from ort_roundtrip.report.script import script_shows
+from ort_roundtrip.report.script import inline_script, script_shows
 from ort_roundtrip.report.wording import case_text, finding_text, replay_command
 from ort_roundtrip.runtime.providers import Provider
 from ort_roundtrip.settings import Settings
@@ -69,34 +69,36 @@ class Findings:
         Findings with the same ledger entry, or else with the same `cause`, share a row. If
         `repeats` is None, the run of the bundle's script stands in for a fresh worker.
         """
-        entry = self.ledger.get(finding.known)
+        entry, bug = self.ledger.get(finding.known), self.ledger.cause_of(finding.known)
+        known = bug.id if bug else finding.known
         row = self.report.add_finding(
             FindingRow(
                 finding.stage,
                 finding.symptom,
                 finding.message,
                 origin,
-                finding.known,
-                entry.title if entry else None,
+                known,
+                bug.title if bug else None,
                 list(finding.passes),
                 list(entry.cure if entry else finding.cures),
                 list(finding.operators),
                 finding.regression,
                 finding.old,
                 finding.fails,
-                cause=finding.known or hashlib.sha256(repr(cause).encode()).hexdigest()[:8],
+                cause=known or hashlib.sha256(repr(cause).encode()).hexdigest()[:8],
             )
         )
         if failed and row.bundle is None:
             row.explanation = [*_causes(failed, finding), *clues]
             is_of_ort = _OUR_FAULT not in finding.cures and not failed.compares_two_files
-            out = self.settings.out
-            folder = write_bundle(out, failed, finding, repeats, row.explanation, is_of_ort)
+            out, runs_script = self.settings.out, runs_script and not is_stopping()
+            inline = inline_script(failed) if runs_script else None
+            folder = write_bundle(out, failed, finding, repeats, row.explanation, is_of_ort, inline)
             row.bundle, row.case = folder.relative_to(out).as_posix(), case_text(failed.case)
             row.replay_options = self._replay_options(failed.runtime.provider)
             row.repeats, row.shrunk = repeats, shrunk
-            if runs_script and not is_stopping():
-                row.script_fails = script_shows(folder, failed)
+            if runs_script:
+                row.script_fails = bool(inline) or script_shows(folder, failed)
                 row.repeats = (row.script_fails or None) if repeats is None else repeats
         return Filed(row, "\n".join(self._story(failed, finding, row)) if failed else "")
 
@@ -109,9 +111,9 @@ class Findings:
 
     def _story(self, failed: Record, finding: Finding, row: FindingRow) -> Iterator[str]:
         if finding.known and finding.regression:
-            yield f"REGRESSION: the known bug {finding.known} is back: {row.title}"
+            yield f"REGRESSION: the known bug {row.known} is back: {row.title}"
         elif finding.known:
-            yield f"It is the known bug {finding.known}: {row.title}"
+            yield f"It is the known bug {row.known}: {row.title}"
         yield finding_text(failed.case, finding)
         yield from row.explanation
         yield f"\n{_CASE_HEADINGS[row.shrunk]}"
@@ -136,6 +138,6 @@ def _causes(failed: Record, finding: Finding) -> Iterator[str]:
         yield f"It goes away {'; or '.join(map(worded, finding.cures))}."
     is_silent = failed.failure.basis in ("control", "untouched", "tool")
     if is_silent and failed.oracle.is_generated and not failed.has_reference:
-        yield "No reference could judge this model, so the expected values are ORT's own."
+        yield "The expected values are ORT's own: onnx.reference has not confirmed them."
     if finding.regression and not finding.cost:
         yield f"It is a regression: the baseline, {failed.runtimes.baseline}, does not have it."

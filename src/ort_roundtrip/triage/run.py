@@ -256,6 +256,8 @@ def open_runtimes(settings: Settings) -> Iterator[Runtimes]:
         runtime = baseline = stack.enter_context(open_runtime(settings.runtime, settings.provider))
         if settings.baseline:
             baseline = stack.enter_context(open_runtime(settings.baseline, settings.provider))
+            if baseline.build == runtime.build:
+                baseline.environment["label"] = "another installation"
         yield Runtimes(runtime, baseline, settings.timeout)
 
 

@@ -11,10 +11,19 @@ Count = Annotated[int, Meta(ge=0)]
 Origin = Literal["generated", "pinned", "model"]
 
 
-class Build(msgspec.Struct, frozen=True):
+class Build(msgspec.Struct, frozen=True, omit_defaults=True):
     distribution: str
     version: str
     provider: str
+    # What tells it from other builds of that version.
+    label: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.version} ({self.label})" if self.label else self.version
+
+    def __str__(self) -> str:
+        return f"{self.distribution} {self.name}"
 
 
 class FindingRow(msgspec.Struct):

@@ -5,14 +5,12 @@ import json
 import shutil
 import sys
 
-import numpy as np
 import onnx
 import onnx.parser
 import pytest
 
 from ort_roundtrip import Case, Externalize, ModelFile, OrtSave, Recipe, Reload
 from ort_roundtrip.cli import main
-from ort_roundtrip.report.script_checks import check_layout
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.triage.run import open_run
 
@@ -158,16 +156,3 @@ def test_bisect_finds_the_release_that_broke_it_and_the_one_that_fixed_it(
     assert broke == (1, "first bad release: 1.29.0")
     fixed = command("bisect", bundle, "--bad=1.29.0", "--good=1.31.0")
     assert fixed == (1, "first fixed release: 1.31.0")
-
-
-@pytest.mark.parametrize("kind", ["FLOAT4E2M1", "INT2", "UINT2", "UINT4", "FLOAT8E4M3FN", "INT32"])
-def test_script_knows_the_length_of_packed_types(kind, tmp_path):
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, kind))
-    model, path = onnx.ModelProto(), str(tmp_path / "m.onnx")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(21, dtype), "w"))
-    onnx.save(model, path, save_as_external_data=True, size_threshold=0)
-    check_layout(path, "length", "w", path)
-    model.graph.initializer[0].dims[0] = 17
-    onnx.save(model, path)
-    with pytest.raises(AssertionError, match="w is length"):
-        check_layout(path, "length", "w", path)

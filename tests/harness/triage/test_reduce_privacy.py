@@ -150,8 +150,9 @@ def markers_in(content, numbers):
     found = {each.decode() for each in re.findall(rb"SECRET(?:_[a-z]+)?", content)}
     for number in numbers:
         forms = (str(number).encode(), np.int64(number).tobytes(), np.float32(number).tobytes())
-        varint = onnx.AttributeProto(i=number).SerializeToString()
-        found |= {str(number) for form in (*forms, varint) if form in content}
+        attributes = (onnx.AttributeProto(i=number), onnx.AttributeProto(ints=[number]))
+        varints = (each.SerializeToString() for each in attributes)
+        found |= {str(number) for form in (*forms, *varints) if form in content}
     return found
 
 

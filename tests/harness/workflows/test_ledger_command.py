@@ -81,6 +81,45 @@ def test_added_bug_is_known_until_it_is_retired(faulty, plant, command, tmp_path
     assert status_of(other, faulty, ledger) == "failed"
 
 
+TWINS = """format = 2
+[[bug]]
+id = "first"
+title = "The cause"
+releases = ">=1.99"
+symptoms = "wrong-value"
+facts = ["op=Gather", "external"]
+cure = "inline-weights"
+
+[[bug]]
+id = "second"
+title = "Another form"
+same_as = "first"
+releases = ">=1.99"
+symptoms = "wrong-value"
+facts = ["op=MatMul", "external"]
+cure = "inline-weights"
+"""
+
+
+def test_twins_are_counted_and_retired_as_one_and_explain_no_more(faulty, plant, command, tmp_path):
+    (ledger := tmp_path / "ledger.toml").write_text(TWINS)
+    gather, matmul, concat = (
+        Case(Recipe((Block(k),)), STEPS) for k in ("gather", "matmul", "concat")
+    )
+    with open_run(Settings(tmp_path / "out", str(faulty), ledger=str(ledger))) as run:
+        assert [run.check(case).outcome.status for case in (gather, matmul)] == ["known"] * 2
+        assert run.triage.outcome(concat).status == "failed"
+    (row,) = run.report.findings
+    assert (row.known, row.title, row.count) == ("first", "The cause", 2)
+
+    write_case(tmp_path / "cases" / "second.json", matmul)
+    retire = ("ledger", "retire", "first", f"--ort-ledger={ledger}")
+    assert "second stays" in command(*retire, f"--ort={faulty}", code=2)
+    assert ledger.read_text() == TWINS
+    command(*retire, f"--ort={plant(UNRELEASED)}")
+    assert not any(entry.is_in_release(Version("1.99.0")) for entry in read_ledger(ledger))
+
+
 def test_users_model_is_pinned_as_a_copy(faulty, command, tmp_path):
     bundle = bundle_of(ModelFile(str(suite_root() / "models" / "mlp.onnxtxt")), faulty, tmp_path)
     ledger = tmp_path / "new" / "bugs.toml"
