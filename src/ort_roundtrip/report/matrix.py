@@ -27,7 +27,7 @@ class StoredRun:
             return "no runtime"
         provider = runtime.provider.removesuffix("ExecutionProvider")
         build = runtime.distribution.removeprefix("onnxruntime").lstrip("-")
-        words = filter(None, [runtime.version, build if provider == "CPU" else provider])
+        words = filter(None, [runtime.name, build if provider == "CPU" else provider])
         system = self.report.system
         return " ".join(words) + (f" on {system}" if system not in (None, "Linux") else "")
 
@@ -99,14 +99,22 @@ class Matrix:
         self.new = [fault for fault in ordered if fault.fails]
         self.known = [fault for fault in ordered if not fault.fails]
 
-    def _newest_first(self, fault: Cause) -> tuple[int, int, str]:
+    def _newest_first(self, fault: Cause) -> tuple[int, int, int, str]:
         """Order by the last column with the fault and then the first, so a regression is on top."""
         seen = [self.columns.index(column) for column in fault.cases] or [-1]
-        return -max(seen), -min(seen), fault.known or ""
+        return -max(seen), -min(seen), -fault.cases.total(), fault.known or ""
 
     @property
     def has_passed(self) -> bool:
         return all(run.report.result == "passed" for run in self.runs)
+
+    @property
+    def subject(self) -> str:
+        if len(self.columns) > 1:
+            return f"ONNX Runtime {', '.join(self.columns)}"
+        baselines = {run.report.baseline.name for run in self.runs if run.report.baseline}
+        against = f"against {', '.join(sorted(baselines))}" if baselines else "with no baseline"
+        return f"ONNX Runtime {self.columns[0]}, {against}"
 
     @property
     def verdict(self) -> str:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import jinja2
 
 from ort_roundtrip.report import wording
+from ort_roundtrip.report.answer import answer_of
 from ort_roundtrip.report.matrix import Matrix, Occurrence
 from ort_roundtrip.text import amount_text, counted, plain, seconds_text, shortened, size_text
 from ort_roundtrip.values.coverage import KERNEL, PASS, Coverage, Reach
@@ -48,7 +49,7 @@ def page_of(matrix: Matrix, out: Path) -> str:
         reaches=_reaches(matrix),
         matrix=matrix,
         metrics=TIMES,
-        coverage=coverage.totals(),
+        answer=answer_of(matrix),
         axes=_axes(coverage),
     )
 
@@ -74,10 +75,10 @@ def _script_of(sighting: Occurrence) -> str | None:
 
 
 def _by_comparison(timings: list[TimingRow]) -> list[list[TimingRow]]:
-    """The metrics of each comparison together, and any with a `slower` first."""
+    """Group each comparison's metrics. Any `slower` comes first, and then the baseline's."""
     groups = defaultdict(list)
     for row in timings:
-        groups[row.name, row.against].append(row)
+        groups[row.against, row.name].append(row)
     by_name = [groups[key] for key in sorted(groups)]
     return sorted(by_name, key=lambda rows: all(row.verdict != "slower" for row in rows))
 

@@ -1,6 +1,7 @@
 """report.html, summary.md and the command that merges runs."""
 
 import json
+import re
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
@@ -91,6 +92,42 @@ def test_run_without_findings_is_not_always_green(command, flaw, phrase):
     write_run("flawed", "1.10.0", **flaw)
     command("report", "sound")
     assert phrase in command("report", "sound", "flawed", code=1)
+
+
+def test_page_opens_with_the_answer_and_folds_the_old_faults_away(command):
+    timing = {"metric": "run", "verdict": "faster", "ratio": 0.5, "low": 0.4, "high": 0.6}
+    write_run(
+        "run",
+        "1.9.0",
+        finding("it broke"),
+        finding(known="old-bug"),
+        finding(known="back", title="It is back", regression=True),
+        fixed_here=["mended"],
+        better={"crash on Gather": 3},
+        unjudged={"no reference": 2},
+        timings=[timing | {"name": f"of-{each}", "against": each} for each in ("step", "runtime")],
+    )
+    command("report", "run", "--ort-out=out", code=1)
+    html = Path("out/report.html").read_text(encoding="utf-8")
+    worse, better, unjudged = re.findall(r"<section id=.*?</section>", html, re.S)
+    assert all(words in worse for words in ("it broke", "1 known regression", "It is back"))
+    assert all(words in better for words in ("mended", "3 cases failed only", "of-runtime"))
+    assert "of-step" not in better
+    assert "2 checks left out" in unjudged
+    assert html.index(unjudged) < html.index('class="timings"') < html.index("old-bug")
+    assert re.search(r'<details class="part">\s*<summary id="faults">', html)
+
+
+def test_two_builds_of_one_version_have_a_column_each(command):
+    runtime = {
+        "distribution": "onnxruntime",
+        "version": "1.9.0",
+        "provider": "CPUExecutionProvider",
+    }
+    write_run("a", "1.9.0")
+    write_run("b", "1.9.0", finding(), runtime=runtime | {"label": "local build 1f"})
+    command("report", "a", "b", "--ort-out=out", code=1)
+    assert page().tables["matrix"][0] == ["fault", "1.9.0", "1.9.0 (local build 1f)"]
 
 
 def test_text_from_a_model_stays_text(command):
