@@ -66,6 +66,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "action": "append",
         "help": "also put this model through the suite; repeatable",
     },
+    "--ort-patterns": {
+        "metavar": "DIR",
+        "action": "append",
+        "help": "also test and mutate the optimizer patterns (*.onnxtxt) in DIR; repeatable",
+    },
     "--ort-seed": {
         "metavar": "N",
         "type": _seed,
@@ -145,6 +150,7 @@ class Settings:
     baseline: str | None = None
     provider: str = "cpu"
     models: tuple[str, ...] = ()
+    patterns: tuple[Path, ...] = ()
     seed: int = GATE_SEED
     explore: float | None = None
     focus: tuple[str, ...] = ()
@@ -165,6 +171,7 @@ class Settings:
             baseline=given.get("ort_baseline"),
             provider=given.get("ort_provider") or "cpu",
             models=tuple(str(Path(path).expanduser()) for path in given.get("ort_model") or ()),
+            patterns=tuple(Path(path).expanduser() for path in given.get("ort_patterns") or ()),
             seed=GATE_SEED if given.get("ort_seed") is None else given["ort_seed"],
             explore=given.get("ort_explore"),
             focus=tuple(word.strip() for word in given.get("ort_focus") or ()),

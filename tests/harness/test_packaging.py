@@ -117,3 +117,26 @@ def test_real_model_passes_and_a_damaged_one_does_not(
         (shell.folder / "model.onnx").write_bytes(stream.read(2**20))
     ran = shell.run(*run, "--ort-model", "model.onnx", **how)
     ran.assert_refused("model.onnx is not an ONNX model, or is damaged", code=1)
+
+
+@pytest.mark.parametrize("installed_command", ["wheel"], indirect=True)
+@pytest.mark.slow
+def test_pattern_outside_the_checkout_is_mutated_and_the_fault_in_its_pass_is_found(
+    installed_command, plant, shell
+):
+    folder = shutil.copytree(Path(__file__).with_name("new_fusion"), shell.folder / "ours")
+    build = f"--ort={plant((folder / 'fusion.py').read_text())}"
+    run = (installed_command, "run", build, "--ort-patterns=ours", "-k", "neg_of_sub")
+
+    ran = shell.run(*run, "--ort-baseline=1.32.0", reports=True)
+    assert ran.code == 1, ran.output
+    assert "1 failed, 1 passed" in ran.last_line
+    assert {(row["symptom"], *row["passes"]) for row in ran.new_findings} == {
+        ("wrong-value", "NegSubFusion")
+    }
+
+    shutil.rmtree(folder)
+    bundle = next((ran.out / "bundles").iterdir())
+    replayed = shell.run(installed_command, "replay", bundle, build, reports=True)
+    assert (replayed.code, replayed.new_findings[0]["symptom"]) == (1, "wrong-value")
+    assert shell.run(installed_command, "replay", bundle, "--ort=1.32.0", reports=True).code == 0

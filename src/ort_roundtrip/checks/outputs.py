@@ -19,6 +19,7 @@ from ort_roundtrip.checks.tolerance import (
     tolerance_for,
 )
 from ort_roundtrip.checks.validity import small_graph_flow, why_undefined
+from ort_roundtrip.engine.optimized_graph import optimized_graph
 from ort_roundtrip.engine.record import Expectation, Failure, Mismatch, Record
 from ort_roundtrip.generate.patterns import FORMER_NAMES
 from ort_roundtrip.runtime.passes import RULES, holds_rules
@@ -234,7 +235,8 @@ def _not_fired(record: Record) -> Iterator[Failure]:
     options = record.case.options
     is_due = record.last.name == OPTIMIZED and options.level == "all" and not options.disabled
     is_due = is_due and record.runtime.provider.is_cpu and record.runtime.is_on_the_ledgers_platform
-    if is_due and (idle := unfired(record.oracle.fires, record.last.passes)):
+    unlogged = unfired(record.oracle.fires, record.last.passes) if is_due else []
+    if idle := [name for name in unlogged if not _is_a_rule_that_fired(record, name)]:
         yield Failure(
             "larger",
             f"{', '.join(idle)} did not rewrite the graph that it is there for",
@@ -243,6 +245,17 @@ def _not_fired(record: Record) -> Iterator[Failure]:
             ),
             passes=tuple(idle),
         )
+
+
+def _is_a_rule_that_fired(record: Record, name: str) -> bool:
+    """The log never names a rule, so one that we do not know shows only by being turned off."""
+    if not any(map(holds_rules, record.last.passes)):
+        return False
+    subject = record.subject(record.untouched)
+    without = replace(subject, options=replace(subject.options, disabled=(name,)))
+    with suppress(WorkerFault), optimized_graph(subject) as on, optimized_graph(without) as off:
+        return bool(on.nodes != off.nodes)
+    return False
 
 
 _FIRING_CHECK = """\

@@ -140,5 +140,7 @@ def gets_past(record: Record, failed: Record) -> bool:
     count = len(failed.steps)
     if len(record.steps) < count + bool(record.unsupported):
         return False
-    there = record.steps[count - 1].failures
+    # A runtime that leaves a graph unfused has still given the right answer.
+    is_of_firing = failed.failure.symptom == "larger"
+    there = [f for f in record.steps[count - 1].failures if is_of_firing or f.symptom != "larger"]
     return not any(each.is_fatal or not failed.failure.is_fatal for each in there)

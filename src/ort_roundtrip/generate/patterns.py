@@ -5,6 +5,7 @@ that values are drawn here must never change.
 """
 
 import zlib
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -125,11 +126,13 @@ def drawn(name: str, element_type: int, shape: Sequence[int], span: Range, seed:
     return (whole.astype(str) if element_type == TensorProto.STRING else whole).astype(dtype)
 
 
-def parse_pattern(name: str, text: str) -> Pattern:
+def parse_pattern(name: str, text: str, path: Path | None = None) -> Pattern:
     try:
         return _parsed(name, text)
     except (onnx.parser.ParseError, ValueError) as error:
-        raise InputError(f"The pattern {name} is malformed: {error}") from error
+        # ONNX's parser gives its message as bytes.
+        cause = error.args[0].decode(errors="replace") if type(error.args[0]) is bytes else error
+        raise InputError(f"The pattern {path or name} is malformed: {cause}") from error
 
 
 def _parsed(name: str, text: str) -> Pattern:
@@ -174,11 +177,19 @@ def _range(span: str) -> Range:
 
 
 def read_pattern(path: Path) -> Pattern:
-    return parse_pattern(path.stem, path.read_text(encoding="utf-8-sig"))
+    return parse_pattern(path.stem, path.read_text(encoding="utf-8-sig"), path)
+
+
+# The patterns that --ort-patterns has added. A case holds its whole graph, and never needs them.
+OWN_PATTERNS: dict[str, Pattern] = {}
+
+
+def patterns() -> Mapping[str, Pattern]:
+    """Return the shipped patterns, and then the user's own."""
+    return ChainMap(OWN_PATTERNS, shipped_patterns())
 
 
 @cache
-def patterns() -> Mapping[str, Pattern]:
-    """Every pattern of the suite, in the order of their names."""
+def shipped_patterns() -> dict[str, Pattern]:
     paths = sorted((suite_root() / "models" / "patterns").glob("*.onnxtxt"))
     return {path.stem: read_pattern(path) for path in paths}

@@ -15,6 +15,7 @@ import hypothesis
 import pytest
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.generate.own_patterns import add_patterns
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.measure.timer import Measurement
 from ort_roundtrip.plugin import interrupts
@@ -67,6 +68,7 @@ class Session:
     @cached_property
     def run(self) -> Run:
         try:
+            add_patterns(self.settings.patterns)
             run = self._resources.enter_context(open_run(self.settings))
             # A misspelt word is refused here.
             focus_of_run(run)

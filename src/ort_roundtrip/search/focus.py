@@ -14,7 +14,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.generate.as_written import pattern_case
 from ort_roundtrip.generate.model import generate
 from ort_roundtrip.generate.mutations.session import SESSION_OPTIONS
-from ort_roundtrip.generate.patterns import FORMER_NAMES, Pattern, patterns
+from ort_roundtrip.generate.patterns import FORMER_NAMES, OWN_PATTERNS, Pattern, patterns
 from ort_roundtrip.generate.registry import BLOCKS
 from ort_roundtrip.runtime.catalog import kernels_of
 from ort_roundtrip.search.routes import OF_STORAGE, ROUTES, focus_words
@@ -142,10 +142,10 @@ def corpus(focus: Focus, seed: int, version: Version) -> dict[str, Case]:
 
 
 def families(focus: Focus) -> dict[str, list[str]]:
-    """The patterns in focus, by the first word of their names."""
+    """The patterns in focus, by the first word of their names. A user's own stands alone."""
     found: dict[str, list[str]] = {}
     for name in focus.patterns:
-        found.setdefault(name.partition("_")[0], []).append(name)
+        found.setdefault(name if name in OWN_PATTERNS else name.partition("_")[0], []).append(name)
     return found
 
 
@@ -157,10 +157,10 @@ def mutants_per_pattern(focus: Focus, examples: int) -> int:
 
 
 def _covering() -> list[str]:
-    """Return, for each pass and rule, the first pattern that names it."""
+    """Return, for each pass and rule, the first pattern that names it, and the user's own."""
     first = {
         rewrite: name
         for name, pattern in reversed([*patterns().items()])
         for rewrite in (*pattern.passes, *pattern.rules)
     }
-    return sorted(set(first.values()))
+    return sorted({*first.values(), *OWN_PATTERNS})

@@ -11,7 +11,7 @@ from ort_roundtrip.checks.screen import Screened, Screener, screen
 from ort_roundtrip.generate.as_written import firing_case, suits_static_shapes
 from ort_roundtrip.generate.mutant import fits_its_owner
 from ort_roundtrip.generate.operators.forms import DOMAINS
-from ort_roundtrip.generate.patterns import patterns
+from ort_roundtrip.generate.patterns import OWN_PATTERNS, patterns
 from ort_roundtrip.runtime.catalog import catalog_of
 from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.draw import (
@@ -94,12 +94,21 @@ def check_near_misses(run: Run, chosen: Iterable[str], count: int) -> list[Failu
     groups: list[FailureGroup] = []
     mutator_with, salt = _mutators(run), f"/{run.settings.seed}" * run.runtimes.are_two
     for name in chosen:
-        groups += run.check_all([firing_case(patterns()[name], run.runtimes.runtime.version)], {})
+        groups += _check_as_written(run, name)
         cases = list(
             islice(_near_misses(run, name, mutator_with(Random(name + salt)), salt), count)
         )
         groups += run.check_all(cases, screen(cases, run.runtimes, listens=False))
     return groups
+
+
+def _check_as_written(run: Run, name: str) -> list[FailureGroup]:
+    """A user's new fusion must fire. That the baseline lacks it too is no excuse."""
+    case = firing_case(patterns()[name], run.runtimes.runtime.version)
+    finding = run.triage.outcome(case).finding if name in OWN_PATTERNS else None
+    if finding and finding.symptom == "larger" and not finding.known:
+        return list(filter(None, [run.check(case, is_strict=True).group]))
+    return run.check_all([case], {})
 
 
 def _near_misses(run: Run, pattern: str, mutator: Mutator, salt: str) -> Iterator[Case]:

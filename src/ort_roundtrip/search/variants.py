@@ -10,7 +10,7 @@ import ort_roundtrip.generate.mutations  # noqa: F401 (registers the mutations)
 from ort_roundtrip.generate.mutations.registry import MUTATIONS, Change, Parent, Setting
 from ort_roundtrip.generate.mutations.session import at_opset
 from ort_roundtrip.generate.mutations.shapes import SQUARED, equal_sizes, resized
-from ort_roundtrip.generate.patterns import patterns
+from ort_roundtrip.generate.patterns import patterns, shipped_patterns
 from ort_roundtrip.generate.schemas import Schema
 from ort_roundtrip.generate.sketch import Sketch, sketch_of
 from ort_roundtrip.generate.sketch_text import checked, text_of
@@ -36,20 +36,21 @@ class Variant(NamedTuple):
 
 
 @cache
-def _sketches(newest_opset: int) -> dict[str, Sketch]:
-    written = {name: sketch_of(pattern) for name, pattern in patterns().items()}
-    return {name: at_opset(each, min(each.opset, newest_opset)) for name, each in written.items()}
+def _sketch(name: str, newest_opset: int) -> Sketch:
+    written = sketch_of(patterns()[name])
+    return at_opset(written, min(written.opset, newest_opset))
 
 
 class Mutator:
     def __init__(self, rng: Random, newest_opset: int, contrib: Mapping[str, Schema]) -> None:
-        self._rng, self._sketches = rng, _sketches(newest_opset)
-        self._setting = Setting(rng, newest_opset, contrib, [*self._sketches.items()])
+        # With the user's own patterns among these, the gate's other mutants would change.
+        followers = [(name, _sketch(name, newest_opset)) for name in shipped_patterns()]
+        self._rng, self._setting = rng, Setting(rng, newest_opset, contrib, followers)
         self._seen: set[int] = set()
 
     def root(self, pattern: str) -> Variant | None:
         """The pattern as it is. None if it needs a newer opset."""
-        return self._variant(pattern, (), self._sketches[pattern])
+        return self._variant(pattern, (), _sketch(pattern, self._setting.newest_opset))
 
     def singles(self, root: Variant) -> Iterator[Variant]:
         for kind, change in self._in_order(root.parent):

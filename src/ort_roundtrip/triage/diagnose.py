@@ -11,6 +11,7 @@ from ort_roundtrip.engine.opening import CLOSE, opening_script, options_script
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.recorder import ask
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.generate.patterns import OWN_PATTERNS
 from ort_roundtrip.runtime.passes import LOG_PASSES, RULES, holds_rules, tried
 from ort_roundtrip.runtime.runtime import smallest_model
 from ort_roundtrip.runtime.worker import WorkerFault
@@ -71,9 +72,10 @@ def is_cured(failed: Record, finding: Finding, experiment: str) -> bool:
 
 def _guilty(failed: Record, cures: Cures) -> list[str]:
     fired = [name for name in sorted(failed.passes) if not holds_rules(name)]
+    rules = sorted({*RULES, *(rule for own in OWN_PATTERNS.values() for rule in own.rules)})
     # A pass that throws is never logged, and one may step in for another that is turned off.
-    for suspects in ([*fired, *RULES], None):
-        suspects = suspects or [*_all_passes(failed), *RULES]
+    for suspects in ([*fired, *rules], None):
+        suspects = suspects or [*_all_passes(failed), *rules]
         if cures(suspects):
             return sorted(_each_that_cures(suspects, cures) or _fewest(suspects, [], cures))
     # A rule that we have no name for.

@@ -89,4 +89,5 @@ class _Dispatcher:
 def _file_named_by(word: str) -> str | None:
     option, _, value = word.partition("=")
     is_input = option in OPTIONS and option != "--ort-out"
-    return value if is_input and Path(value).expanduser().is_file() else None
+    is_a_path = option == "--ort-patterns" or (is_input and Path(value).expanduser().is_file())
+    return value if is_a_path else None
