@@ -5,8 +5,10 @@ import inspect
 import subprocess
 import textwrap
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from ort_roundtrip.checks.run import run_case
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.engine.recorder import PRELUDE
 from ort_roundtrip.engine.stage import Stage
@@ -21,10 +23,12 @@ from ort_roundtrip.text import plain
 from ort_roundtrip.values.arrays import arrays
 from ort_roundtrip.values.files import write_text
 from ort_roundtrip.values.messages import steady_words
+from ort_roundtrip.values.models import Recipe
 
 SOURCE = "source/model.onnx"
 _SPARE_SECONDS = 20
 _LONGEST_INLINE = 8000
+_SMALL_BYTES = 64
 _STANDARD = ("ctypes", "faulthandler", "functools", "os", "re", "shutil", "subprocess", "sys")
 _IMPORTS = {"np": "import numpy as np", "onnx": "import onnx"}
 _IN_ITS_FOLDER = f"""\
@@ -56,6 +60,34 @@ def folder_script(failed: Record) -> str:
 
 def inline_script(failed: Record) -> str | None:
     """Return a script that needs no other file and has shown the fault, if there is one."""
+    return _proven_inline(failed) or _inline_with_small_weights(failed)
+
+
+def _inline_with_small_weights(failed: Record) -> str | None:
+    """Shrinking leaves a generated weight at its usual size, which is too much to spell out."""
+    if not isinstance(recipe := failed.case.model, Recipe) or failed.failure.cost:
+        return None
+    blocks = tuple(replace(block, size=min(block.size, _SMALL_BYTES)) for block in recipe.blocks)
+    if blocks == recipe.blocks:
+        return None
+    case, runtimes = replace(failed.case, model=replace(recipe, blocks=blocks)), failed.runtimes
+    if runtimes.are_two:
+        # A fault that the baseline has too would be another one.
+        with run_case(case, runtimes.alone(runtimes.baseline)) as theirs:
+            if theirs.unsupported or any(theirs.at_failures()):
+                return None
+    with run_case(case, runtimes) as small:
+        alike = (each for each in small.at_failures() if _outline(each) == _outline(failed))
+        return next(map(_proven_inline, alike), None)
+
+
+def _outline(failed: Record) -> tuple[object, ...]:
+    failure = failed.failure
+    words = None if failure.mismatch else steady_words(failure.message)
+    return failed.last.name, failure.symptom, failure.basis, words
+
+
+def _proven_inline(failed: Record) -> str | None:
     scripts = []
     # Expected values that the script cannot compute hold only for the very same weights and inputs.
     for may_draw in (not failed.failure.mismatch or bool(expecting_step(failed)), False):

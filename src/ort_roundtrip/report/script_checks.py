@@ -53,6 +53,8 @@ def bytes_of(path: str, name: str) -> Any:
             with open(os.path.join(os.path.dirname(path), keys["location"]), "rb") as stream:
                 stream.seek(int(keys.get("offset", 0)))
                 yield stream.read(int(keys.get("length", -1)))
+        elif known_as == name and tensor.data_type == tensor.STRING:
+            yield repr(list(tensor.string_data)).encode()
         elif known_as == name:
             yield onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data
 

@@ -16,6 +16,7 @@ from ort_roundtrip import Case, Externalize, ModelFile, Recipe, Reload
 from ort_roundtrip.checks.run import run_case
 from ort_roundtrip.engine.record import Failure, Runtimes
 from ort_roundtrip.report.script import folder_script, script_shows
+from ort_roundtrip.report.script_checks import bytes_of
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.settings import Settings
 from ort_roundtrip.storage.audit import Problem
@@ -83,6 +84,14 @@ def test_script_writes_the_data_file_itself(plant, off_by_one, shell):
     script = alone(bundle_of(case, python, shell.folder / "out"), shell)
     assert len(script.read_text().splitlines()) <= 40
     assert [shell.run(each, script).code for each in (python, sys.executable)] == [1, 0]
+
+
+def test_script_has_smaller_weights_if_only_the_baseline_gives_the_right_values(plant, shell):
+    python = plant("def on_run(session, outputs): outputs[0] = outputs[0] + np.float32(1)")
+    bundle = bundle_of(Case(Recipe()), python, shell.folder / "out", baseline=sys.executable)
+    script = alone(bundle, shell)
+    assert "Mismatched elements" in shell.run(python, script).output
+    assert shell.run(sys.executable, script).code == 0
 
 
 def test_fault_that_needs_many_exact_values_gets_a_script_that_needs_its_folder(plant, shell):
@@ -181,6 +190,18 @@ def test_script_sees_each_kind_of_damage_and_passes_sound_files(kind, tmp_path):
         assert script.with_suffix(".py.passed").exists()
         DAMAGE[kind](tmp_path / "files/1-externalize/model.onnx")
         assert script_shows(tmp_path, failed)
+
+
+def test_script_sees_strings_that_were_saved_as_raw_data(tmp_path):
+    model, path = onnx.ModelProto(), str(tmp_path / "m.onnx")
+    model.graph.initializer.append(numpy_helper.from_array(np.array(["a", "b"], object), "w"))
+    onnx.save(model, path)
+    (old,) = bytes_of(path, "w")
+    model.graph.initializer[0].ClearField("string_data")
+    model.graph.initializer[0].raw_data = b"ab"
+    onnx.save(model, path)
+    (new,) = bytes_of(path, "w")
+    assert not old.startswith(new)
 
 
 def test_script_that_ends_in_another_error_has_not_shown_the_fault(tmp_path):

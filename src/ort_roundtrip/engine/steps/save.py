@@ -16,20 +16,24 @@ RUNTIME_OPTIMIZATION_KEYS = (
     "session.enable_saved_runtime_optimizations",
 )
 
-_CALLBACK = """\
+_LOCATE_IN_A_FILE = """\
+import ctypes
 def locate(name, value, known):
     # Strings cannot be external, and an int64 tensor may be a shape, which must not be.
     is_movable = value.data_type() not in ('tensor(string)', 'tensor(int64)')
     size = value.tensor_size_in_bytes() if is_movable else 0
-    if {reuse} and known is not None:
-        return known
-    if not {write} or size < max({min_size}, 1):
+    if size < {min_size}:
         return None
     with open({data_path}, 'ab') as stream:
         stream.write(bytes(-stream.tell() % 4096))
         offset = stream.tell()
         stream.write(ctypes.string_at(value.data_ptr(), size))
     return ort.OrtExternalInitializerInfo({data_name!r}, offset, size)"""
+_CALLBACKS = {
+    "callback-file": _LOCATE_IN_A_FILE,
+    "callback-reuse": "def locate(name, value, known):\n    return known",
+    "callback-inline": "def locate(name, value, known):\n    return None",
+}
 _COLLECT = """\
 # With no output path, ORT puts the data file beside the input, or else in the working folder.
 import shutil
@@ -104,15 +108,9 @@ def compile_model(recorder: Recorder, step: Compile) -> None:
             collecting = [_COLLECT.format(data_name=data_name, data_path=data_path)]
         arguments.append(f"external_initializers_file_path={data_name!r}")
         arguments.append(f"external_initializers_size_threshold={step.min_size}")
-    elif step.weights.startswith("callback"):
-        callback = _CALLBACK.format(
-            reuse=step.weights == "callback-reuse",
-            write=step.weights == "callback-file",
-            min_size=step.min_size,
-            data_path=data_path,
-            data_name=data_name,
-        )
-        lines += ["import ctypes", callback]
+    elif callback := _CALLBACKS.get(step.weights):
+        size = max(step.min_size, 1)
+        lines.append(callback.format(min_size=size, data_path=data_path, data_name=data_name))
         arguments.append("get_initializer_location_func=locate")
     _run_saving(
         recorder,
