@@ -1,40 +1,67 @@
-"""How often a timing gate cries wolf, and what it catches. `python benchmarks/timing.py`.
+"""The timings of whole models: `python benchmarks/timing.py [alarms|releases]`. POSIX only.
 
-Each trial compares a runtime with itself and with a slowed copy: by our verdict, and by
-pytest-benchmark's check against a stored run. Another core is busy in the second half. POSIX only.
+alarms: how often a gate cries wolf, and what it catches. Each trial compares a runtime with itself
+and with slowed copies, by our verdict and by pytest-benchmark's check against a stored run.
+
+releases: each model's times and peak memory on each minor release, as ratios to the first.
 """
 
 import argparse
-import json
-import multiprocessing
 import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from ort_roundtrip import Block, Case, Recipe, Reload
-from ort_roundtrip.checks.costs import measure
-from ort_roundtrip.checks.run import run_case
+from ort_roundtrip import Case, Reload
+from ort_roundtrip.checks.costs import contest_of
 from ort_roundtrip.engine.record import Runtimes
-from ort_roundtrip.measure.timer import Terms
+from ort_roundtrip.engine.run import stored_case
+from ort_roundtrip.measure.timer import Measurement, Terms, race
+from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.runtime import open_runtime
-from ort_roundtrip.settings import Settings
+from ort_roundtrip.search.timeable import ACROSS_RUNTIMES, ACROSS_STEPS
+from ort_roundtrip.values.outcome import TIMES
 
-# A run takes about 2 ms.
-CASE = Case(Recipe((Block("matmul", 4 * 2**20),)), (Reload(sizes=((64,),)),))
-# The method that is slowed, by what share, and the metric that should then be `slower`.
-RUNTIMES = {
-    "identical": ("run", 0, None),
-    "run +10%": ("run", 0.10, "run"),
-    "load +25%": ("__init__", 0.25, "load"),
+CASES = {
+    name: Case(model, (Reload(sizes=(sizes,)),)) for name, (model, sizes) in ACROSS_RUNTIMES.items()
+}
+RACED = ("decoder-4-bit-prompt", "decoder-4-bit-token", "convolutional-float32")
+# As many intervals share the risk as in a gate with a baseline, which times four kinds of step.
+COMPARISONS = len(TIMES) * (4 * len(ACROSS_STEPS) + len(ACROSS_RUNTIMES))
+FIRST_MINOR = 24
+
+
+class Rival(NamedTuple):
+    # The method of a session that is slowed, and by what share.
+    method: str
+    share: float
+    # In percent, as --ort-margin takes it.
+    margin: float = 5
+    # It takes part in one of so many trials.
+    one_in: int = 1
+
+    @property
+    def metrics(self) -> set[str]:
+        """The metrics on which `slower` counts as an alarm."""
+        return {"run" if self.method == "run" else "load"} if self.share else {*TIMES}
+
+
+# The identical runtime goes last, and is the next trial's stored run.
+RIVALS = {
+    "load +25%": Rival("__init__", 0.25, one_in=10),
+    "run +5%, margin 2": Rival("run", 0.05, margin=2, one_in=4),
+    "identical, margin 2": Rival("run", 0, margin=2, one_in=10),
+    "run +10%": Rival("run", 0.10),
+    "identical": Rival("run", 0),
 }
 SLOWDOWN = """
 import os, time
@@ -73,20 +100,18 @@ def slowed_python(folder: Path, method: str, share: float) -> Path:
     return python
 
 
-def our_alarms(python: Path, baseline: Path, margin: float) -> tuple[list[str], float]:
-    """The metrics that are `slower`, and the seconds that the verdict took."""
-    with (
-        open_runtime(str(python)) as new,
-        open_runtime(str(baseline)) as old,
-        run_case(CASE, Runtimes(new, old)) as record,
-    ):
-        started = time.monotonic()
-        result = measure(record, "runtime", Terms(margin))
-        return result.having("slower"), time.monotonic() - started
+def raced(runtimes: Runtimes, names: Iterable[str], margin: float) -> dict[str, Measurement]:
+    with ExitStack() as stack:
+        records = {name: stack.enter_context(stored_case(CASES[name], runtimes)) for name in names}
+        contests = [stack.enter_context(contest_of(each, "runtime")) for each in records.values()]
+        found = dict(zip(records, race(contests, Terms(margin / 100, COMPARISONS)), strict=True))
+    if fault := next((each.fault for each in found.values() if each.fault), None):
+        raise fault
+    return found
 
 
-def write_plain_benchmark(folder: Path) -> None:
-    with open_runtime(None) as runtime, run_case(CASE, Runtimes(runtime, runtime)) as record:
+def write_plain_benchmark(folder: Path, runtimes: Runtimes) -> None:
+    with stored_case(CASES[RACED[-1]], runtimes) as record:
         (folder / "model.onnx").write_bytes(record.untouched.path.read_bytes())
         np.savez(folder / "inputs.npz", **next(iter(record.feeds.values())))
     (folder / "test_plain.py").write_text(PLAIN_BENCHMARK)
@@ -102,62 +127,76 @@ def run_plain_benchmark(python: Path, folder: Path, *flags: str) -> bool:
     return bool(done.returncode)
 
 
-def spin() -> None:
-    while True:
-        pass
+def alarms(trials: int) -> bool:
+    raised: dict[tuple[str, str], list[bool]] = defaultdict(list)
+    seconds = defaultdict(list)
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        folder, pairs = Path(scratch), {}
+        pythons = {
+            name: slowed_python(folder / f"runtime-{number}", rival.method, rival.share)
+            for number, (name, rival) in enumerate(RIVALS.items())
+        }
+        baseline = stack.enter_context(open_runtime(str(pythons["identical"])))
+        for name, python in pythons.items():
+            pairs[name] = Runtimes(stack.enter_context(open_runtime(str(python))), baseline)
+        write_plain_benchmark(folder, pairs["identical"])
+        run_plain_benchmark(pythons["identical"], folder, "--benchmark-autosave")
+        for trial in range(trials):
+            for name, rival in (each for each in RIVALS.items() if trial % each[1].one_in == 0):
+                started = time.monotonic()
+                found = raced(pairs[name], RACED, rival.margin)
+                seconds[name].append(time.monotonic() - started)
+                for model, measured in found.items():
+                    raised[name, model].append(bool(rival.metrics & {*measured.having("slower")}))
+                if rival.one_in == 1:
+                    flags = [
+                        "--benchmark-compare",
+                        f"--benchmark-compare-fail=mean:{rival.margin}%",
+                    ]
+                    flags += [] if rival.share else ["--benchmark-autosave"]
+                    alarm = run_plain_benchmark(pythons[name], folder, *flags)
+                    raised[name, "pytest-benchmark"].append(alarm)
+                verdicts = (
+                    f"{m.timing('run').ratio:.3f} {m.verdict('run')}" for m in found.values()
+                )
+                print(f"{trial + 1}, {name}: {', '.join(verdicts)}", flush=True)
+    for (name, model), each in raised.items():
+        print(f"{name}, {model}: {sum(each)} alarms in {len(each)}")
+    for name, took in seconds.items():
+        print(f"{name}: the verdicts took {statistics.median(took):.1f} s, at most {max(took):.1f}")
+    return all(
+        not any(raised["identical", model]) and statistics.mean(raised["run +10%", model]) >= 0.95
+        for model in RACED
+    )
 
 
-@contextmanager
-def other_core(state: str) -> Iterator[None]:
-    spinner = multiprocessing.Process(target=spin, daemon=True)
-    if state == "busy":
-        spinner.start()
-    yield
-    if state == "busy":
-        spinner.kill()
+def releases() -> bool:
+    """Print a table, in which a time is bold if it is `slower`."""
+    first, *later = {each.minor: each for each in RELEASES if each.minor >= FIRST_MINOR}.values()
+    rows: dict[tuple[str, str], list[str]] = defaultdict(list)
+    with open_runtime(str(first)) as baseline:
+        for release in later:
+            with open_runtime(str(release)) as runtime:
+                found = raced(Runtimes(runtime, baseline), CASES, Rival("run", 0).margin)
+            for name, measured in found.items():
+                for metric in ("load", "run"):
+                    mark = "**" * (measured.verdict(metric) == "slower")
+                    rows[name, metric].append(f"{mark}{measured.timing(metric).ratio:.2f}{mark}")
+                old, new = map(max, *map(measured.sizes, ("load-memory", "run-memory")))
+                rows[name, "peak memory"].append(f"{new / old:.2f}")
+    print(f"| model | against {first} | {' | '.join(map(str, later))} |")
+    print("|---" * (2 + len(later)) + "|")
+    for (name, metric), cells in rows.items():
+        print(f"| {name if metric == 'load' else ''} | {metric} | {' | '.join(cells)} |")
+    return True
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=100, help="a tenth of them slow the load too")
-    trials, margin = parser.parse_args().trials, Settings(Path()).margin
-    compare = ("--benchmark-compare", f"--benchmark-compare-fail=mean:{margin:g}%")
-    tried: Counter[str] = Counter()
-    alarms: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    seconds = defaultdict(list)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        pythons = {
-            name: slowed_python(folder / f"runtime-{number}", method, share)
-            for number, (name, (method, share, _)) in enumerate(RUNTIMES.items())
-        }
-        write_plain_benchmark(folder)
-        run_plain_benchmark(pythons["identical"], folder, "--benchmark-autosave")
-        for trial in range(trials):
-            state = "idle" if trial < trials / 2 else "busy"
-            # The identical runtime goes last, and is the next trial's stored run.
-            names = ["load +25%"] * (trial % 10 == 0) + ["run +10%", "identical"]
-            with other_core(state):
-                for name in names:
-                    slower, took = our_alarms(pythons[name], pythons["identical"], margin / 100)
-                    metric = RUNTIMES[name][2]
-                    raised = {"ours": metric in slower if metric else bool(slower)}
-                    if metric != "load":
-                        flags = (*compare, *([] if metric else ["--benchmark-autosave"]))
-                        raised["stored run"] = run_plain_benchmark(pythons[name], folder, *flags)
-                    for gate, is_alarm in raised.items():
-                        alarms[name, gate][state] += is_alarm
-                    tried[name] += 1
-                    seconds[name].append(took)
-                    print(f"{trial + 1} {state}, {name}: {json.dumps(raised)}, {took:.1f} s")
-    for (name, gate), counts in sorted(alarms.items()):
-        split = f"other core idle {counts['idle']}, busy {counts['busy']}"
-        print(f"{name}, {gate}: {counts.total()} alarms in {tried[name]} ({split})")
-    for name, each in seconds.items():
-        print(f"{name}: our verdict took {statistics.median(each):.1f} s, at most {max(each):.1f}")
-    share = {name: alarms[name, "ours"].total() / tried[name] for name in RUNTIMES}
-    is_met = share["identical"] <= 0.01 and share["run +10%"] >= 0.95 and share["load +25%"] >= 0.9
-    return 0 if is_met else 1
+    parser.add_argument("what", nargs="?", choices=("alarms", "releases"), default="alarms")
+    parser.add_argument("--trials", type=int, default=100)
+    arguments = parser.parse_args()
+    return 0 if (alarms(arguments.trials) if arguments.what == "alarms" else releases()) else 1
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ PYTEST_DONT_REWRITE, because `ort-roundtrip run` has imported this before pytest
 
 from typing import TYPE_CHECKING, Any
 
+from ort_roundtrip.values.architecture import Architecture
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Block, ModelFile, Mutant, Recipe
 from ort_roundtrip.values.outcome import Finding, Outcome
@@ -24,6 +25,8 @@ from ort_roundtrip.values.steps import (
 
 if TYPE_CHECKING:
     from ort_roundtrip.strategies import (
+        architecture_cases,
+        architectures,
         cases,
         compilations,
         layouts,
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Architecture",
     "Block",
     "Case",
     "Compile",
@@ -54,6 +58,8 @@ __all__ = [
     "Recipe",
     "Reload",
     "Tool",
+    "architecture_cases",
+    "architectures",
     "cases",
     "compilations",
     "layouts",

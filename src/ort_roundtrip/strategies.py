@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar, cast
 from hypothesis import strategies as st
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.generate.architectures import family_of
 from ort_roundtrip.generate.operators.draw import draw_operator, forms_by_table
 from ort_roundtrip.generate.operators.typed import Operators
 from ort_roundtrip.generate.registry import BLOCKS
@@ -14,8 +15,10 @@ from ort_roundtrip.runtime.catalog import kernel_name
 from ort_roundtrip.runtime.providers import PROVIDERS, Provider
 from ort_roundtrip.runtime.releases import RELEASES, newest_opset
 from ort_roundtrip.search import draw
+from ort_roundtrip.search.architectures import draw_architecture, draw_architecture_case
 from ort_roundtrip.search.backend import Drawn
 from ort_roundtrip.search.routes import draw_route_case
+from ort_roundtrip.values.architecture import Architecture
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Mutant, Recipe
 from ort_roundtrip.values.steps import Compile, Externalize, FixShapes, Move, OrtSave, Reload
@@ -44,6 +47,18 @@ def models(
     if unknown := [name for name in blocks or () if name not in BLOCKS]:
         raise InputError(f"There is no block {unknown[0]!r}; use one of {', '.join(BLOCKS)}.")
     return _drawing(draw.draw_recipe, shapes, blocks)
+
+
+def architectures(*, family: str | None = None) -> st.SearchStrategy[Architecture]:
+    """Whole models: decoders, encoders, convolutional networks and classical pipelines."""
+    if family is not None:
+        family_of(Architecture(family))
+    return _drawing(draw_architecture, family)
+
+
+def architecture_cases() -> st.SearchStrategy[Case]:
+    """Any whole model, through any sequence of steps or on any route."""
+    return _drawing(draw_architecture_case)
 
 
 def layouts(*, writer: Literal["ours", "onnx"] | None = None) -> st.SearchStrategy[Externalize]:

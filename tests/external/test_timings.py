@@ -1,6 +1,7 @@
 """No step makes a model slower, and nor does the runtime under test.
 
-`timed_model` is each of several generated models, some drawn by the seed, and each --ort-model.
+`timed_model` is each of several whole models, and each --ort-model. A decoder's prompt and its
+token are timed apart.
 """
 
 from dataclasses import replace

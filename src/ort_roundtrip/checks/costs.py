@@ -8,6 +8,7 @@ from ort_roundtrip.engine.record import Failure, Record, StepRecord
 from ort_roundtrip.engine.recorder import Refused
 from ort_roundtrip.engine.run import stored_case
 from ort_roundtrip.errors import InputError, Unsupported
+from ort_roundtrip.measure.profile import Account, account_for
 from ort_roundtrip.measure.timer import Contest, Measurement, Terms, race, race_one
 from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.values.case import Case
@@ -54,6 +55,14 @@ def measure(
 ) -> Measurement:
     with contest_of(record, against, metrics) as contest:
         return race_one(contest, terms)
+
+
+def account_of(record: Record, measured: Measurement, metric: str) -> Account:
+    """Explain a slowdown. The files that were raced may be gone, so this takes the record's."""
+    if metric not in TIMES:
+        return Account()
+    with contest_of(record, measured.contest.against) as contest:
+        return account_for(contest, metric, measured.timing(metric))
 
 
 def with_cost_checked(

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import onnx
 
+from ort_roundtrip.generate.architectures import Built
 from ort_roundtrip.generate.model import Generated
 from ort_roundtrip.generate.mutant import unwrapped
 from ort_roundtrip.locations import suite_root
@@ -37,12 +38,16 @@ class Oracle:
     # How outputs that differ are told from rounding: not at all, by nudging the whole of a small
     # graph, or region by region.
     rounding: Literal["none", "estimate", "regions"] = "none"
-    # For "none": the size of the terms behind each inexact output. The other outputs are exact.
+    # The size of the terms behind each inexact output. The other outputs are exact.
     scales: Mapping[str, float] | None = None
     # For "estimate": builds the same graph outside any body, where its inner values can be seen.
     unwrapped: Callable[[], onnx.ModelProto] = onnx.ModelProto
     # The tolerances that a user gave for an output, by measure.
     tolerances: Callable[[str], Mapping[str, float]] = lambda output: {}
+    # Each input that holds a cache, with the output that the run before leaves for it; and whether
+    # one buffer may be both.
+    cache: Mapping[str, str] = field(default_factory=dict)
+    shares_cache: bool = False
     # Seconds that ORT may take over one step.
     timeout: float = 20
 
@@ -62,6 +67,17 @@ def mutant_oracle(mutant: Mutant, seed: int) -> Oracle:
         fires=mutant.fires,
         rounding="estimate",
         unwrapped=cache(partial(unwrapped, mutant, seed)),
+    )
+
+
+def architecture_oracle(built: Built) -> Oracle:
+    return Oracle(
+        control={"memory_reuse": False},
+        rounding="regions",
+        # The weights keep each sum near 1.
+        scales={output.name: 1 for output in built.model.graph.output},
+        cache=built.cache,
+        shares_cache=built.shares_cache,
     )
 
 

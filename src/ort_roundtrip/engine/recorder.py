@@ -1,13 +1,15 @@
 """The means by which one step drives the worker, and notes what it did."""
 
+import inspect
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ort_roundtrip.engine.record import Record, StepRecord
 from ort_roundtrip.engine.stage import Stage
+from ort_roundtrip.runtime.callers import run_served
 from ort_roundtrip.runtime.passes import fired
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.runtime.worker import WorkerFault
@@ -30,6 +32,12 @@ def ask(record: Record, script: str, on: Runtime | None = None, **values: Any) -
     timeout = record.runtimes.trial_timeout if is_trial else record.timeout
     values.setdefault("root", str(record.root))
     return (on or record.runtime).worker.call(script, timeout, **values)
+
+
+def calling(caller: Callable[..., Any], *arguments: object) -> list[str]:
+    """Return lines that set `outputs` with one of the functions of runtime/callers.py."""
+    spelled = ", ".join(map(str, arguments))
+    return [inspect.getsource(caller), f"outputs = {caller.__name__}(session, feeds, {spelled})"]
 
 
 class Refused(Exception):
@@ -74,7 +82,16 @@ class Recorder:
 
     def run_feeds(self, opening: Sequence[str], points: Sequence[Sizes]) -> None:
         """Open a session, and run it on each set of inputs in turn."""
-        self.keep_outputs(*opening, f"outputs = {self.runs(self.indices(points))}")
+        self.keep_outputs(*opening, *self.running(self.indices(points)))
+        if self.record.oracle.cache and not self.record.steps:
+            feeds = dict(zip(self.record.feeds, self.ask("result = feeds"), strict=True))
+            self.record = replace(self.record, feeds=feeds)
+
+    def running(self, indices: Sequence[int]) -> list[str]:
+        """Return lines that set `outputs`. The control's caches become part of the case's feeds."""
+        if cache := self.record.oracle.cache:
+            return calling(run_served, indices, cache, not self.record.steps)
+        return [f"outputs = {self.runs(indices)}"]
 
     def runs(self, indices: Sequence[int], session: str = "session") -> str:
         """The expression that runs a session on these of a script's `feeds`."""

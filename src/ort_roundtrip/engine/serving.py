@@ -1,6 +1,5 @@
 """How a reload's session is set up and called: its threads, its memory, and the run routes."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ from onnx import TensorProto
 
 from ort_roundtrip.engine.opening import config_line
 from ort_roundtrip.engine.record import Record
-from ort_roundtrip.engine.recorder import Recorder
+from ort_roundtrip.engine.recorder import Recorder, calling
 from ort_roundtrip.engine.routes import Routes
 from ort_roundtrip.errors import Unsupported
 from ort_roundtrip.runtime import callers
@@ -89,21 +88,27 @@ def _calling(recorder: Recorder, function: Callable[..., Any], *arguments: objec
     kinds = {value.type.tensor_type.elem_type for value in source.model.graph.input}
     if not source.oracle.is_generated and (source.widened or kinds & _NOT_PLAIN):
         raise Unsupported("this way to call a session takes only tensors of numpy's numbers")
-    spelled = ", ".join(map(str, arguments))
-    return [
-        inspect.getsource(function),
-        f"outputs = {function.__name__}(session, feeds, {spelled})",
-    ]
+    return calling(function, *arguments)
 
 
 @RUNS.add("plain")
 def _plain(recorder: Recorder, opening: Opening, indices: list[int]) -> list[str]:
-    return [*opening(()), f"outputs = {recorder.runs(indices)}"]
+    return [*opening(()), *recorder.running(indices)]
 
 
 @RUNS.add("io-binding")
 def _io_binding(recorder: Recorder, opening: Opening, indices: list[int]) -> list[str]:
+    if any(a.dtype.hasobject for feed in recorder.record.feeds.values() for a in feed.values()):
+        raise Unsupported("IOBinding takes no strings")
     return [*opening(()), *_calling(recorder, callers.run_bound, indices)]
+
+
+@RUNS.add("shared-cache")
+def _shared_cache(recorder: Recorder, opening: Opening, indices: list[int]) -> list[str]:
+    oracle = recorder.record.oracle
+    if not oracle.shares_cache or recorder.read.sizes:
+        raise Unsupported("only GroupQueryAttention with free shapes extends its cache in place")
+    return [*opening(()), *calling(callers.run_in_place, indices, oracle.cache)]
 
 
 @RUNS.add("concurrent")

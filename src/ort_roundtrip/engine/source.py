@@ -8,8 +8,15 @@ from typing import Any
 
 import onnx
 
-from ort_roundtrip.engine.oracle import Oracle, file_oracle, mutant_oracle, recipe_oracle
+from ort_roundtrip.engine.oracle import (
+    Oracle,
+    architecture_oracle,
+    file_oracle,
+    mutant_oracle,
+    recipe_oracle,
+)
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.generate.architectures import build_architecture
 from ort_roundtrip.generate.model import generate
 from ort_roundtrip.generate.mutant import build_mutant
 from ort_roundtrip.inputs.derive import derive_inputs
@@ -19,6 +26,7 @@ from ort_roundtrip.storage.reader import is_text_model
 from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.storage.writer import set_apart
 from ort_roundtrip.text import listed
+from ort_roundtrip.values.architecture import Architecture
 from ort_roundtrip.values.arrays import Feed, Sizes
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile, Mutant
@@ -57,6 +65,9 @@ def source_of(case: Case, newest_opset: int) -> Source:
     if isinstance(case.model, Mutant):
         built = build_mutant(case.model, case.seed)
         return Source(built.model, built.feeds, mutant_oracle(case.model, case.seed))
+    if isinstance(case.model, Architecture):
+        whole = build_architecture(case.model, case.seed)
+        return Source(whole.model, whole.feeds, architecture_oracle(whole))
     generated = generate(case.model, case.seed, newest_opset)
     return Source(generated.model, generated.feeds, recipe_oracle(generated))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import ort_roundtrip.generate.blocks  # noqa: F401 (registers the blocks)
 from ort_roundtrip.generate.registry import BLOCKS, kind_of
+from ort_roundtrip.values.architecture import Architecture
 from ort_roundtrip.values.base import Value
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Block, ModelFile, Mutant, Recipe
@@ -23,6 +24,7 @@ def part_keys() -> dict[str, set[str]]:
     kinds: tuple[type[Value], ...] = (
         Recipe,
         Mutant,
+        Architecture,
         ModelFile,
         Block,
         Options,

@@ -10,13 +10,15 @@ import onnx
 from google.protobuf.message import EncodeError
 
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.generate.architectures import family_of
 from ort_roundtrip.plugin.examples import Examples
 from ort_roundtrip.storage.tensors import is_external, keys_of
 from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.triage.findings import Filed
 from ort_roundtrip.triage.run import Run
-from ort_roundtrip.values.case import Case, Options
-from ort_roundtrip.values.models import ModelFile, Mutant, Recipe
+from ort_roundtrip.values.architecture import Architecture
+from ort_roundtrip.values.case import Case, Model, Options
+from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.outcome import Outcome
 from ort_roundtrip.values.rows import Origin
 from ort_roundtrip.values.steps import (
@@ -52,7 +54,7 @@ class Roundtrip:
 
     def __call__(
         self,
-        model: Recipe | Mutant | ModelFile | Case | onnx.ModelProto | str | os.PathLike[str],
+        model: Model | Case | onnx.ModelProto | str | os.PathLike[str],
         options: Options | None = None,
     ) -> "Trip":
         """Start a round trip with no steps yet, or with those of a whole case."""
@@ -60,10 +62,10 @@ class Roundtrip:
             model = ModelFile(os.fspath(model))
         elif isinstance(model, onnx.ModelProto):
             model = as_file(model, self._scratch)
-        elif not isinstance(model, Recipe | Mutant | ModelFile | Case):
+        elif not isinstance(model, Model | Case):
             raise InputError(
-                "roundtrip() takes a Recipe, Mutant, path, ModelProto, ModelFile or Case, "
-                f"not {type(model).__name__}."
+                "roundtrip() takes a Recipe, Mutant, Architecture, path, ModelProto, ModelFile or "
+                f"Case, not {type(model).__name__}."
             )
         case = model if isinstance(model, Case) else Case(model, seed=self._run.settings.seed)
         self._started += 1
@@ -106,6 +108,8 @@ class Trip:
         return self._then(to or Move())
 
     def reload(self, how: Reload | None = None) -> "Trip":
+        if how is None and isinstance(self.case.model, Architecture):
+            how = Reload(sizes=family_of(self.case.model).runs[0])
         return self._then(how or Reload())
 
     def assert_matches_baseline(self, strict: bool = False) -> Outcome:

@@ -48,6 +48,61 @@ def run_bound(session: Any, feeds: list[dict[str, Any]], indices: list[int]) -> 
     return runs
 
 
+def run_served(
+    session: Any, feeds: list[dict[str, Any]], indices: list[int], cache: dict[str, str], keep: bool
+) -> Runs:
+    """Feed each run's presents to the next run, as the pasts that `cache` names, if they fit.
+
+    If told to `keep` them, this stores them in `feeds`. Otherwise they first take the values that
+    are there, so that rounding does not add up and each run is judged on known inputs.
+    """
+    runs: Runs = []
+    last: dict[str, Any] = {}
+    for index in indices:
+        feed = dict(feeds[index])
+        for past, present in cache.items():
+            if present in last and last[present].shape == feed[past].shape:
+                if keep:
+                    feeds[index][past] = last[present].copy()
+                feed[past] = last[present]
+                feed[past][...] = feeds[index][past]
+        last = run(session, feed)
+        runs.append((index, {name: value.copy() for name, value in last.items()}))
+    return runs
+
+
+def run_in_place(
+    session: Any, feeds: list[dict[str, Any]], indices: list[int], cache: dict[str, str]
+) -> Runs:
+    """Run through IOBinding, with one long buffer as both a past and its present.
+
+    The tokens lie along axis 2. The unused end of each buffer holds a number that must not count.
+    """
+    binding, runs = session.io_binding(), []
+    buffers: dict[str, Any] = {}
+    others = [output.name for output in session.get_outputs() if output.name not in cache.values()]
+    for index in indices:
+        feed, total = feeds[index], feeds[index]["attention_mask"].shape[1]
+        for name in feed.keys() - cache.keys():
+            binding.bind_cpu_input(name, feed[name])
+        for past, present in cache.items():
+            batch, heads, length, size = feed[past].shape
+            if present not in buffers or len(buffers[present]) != batch:
+                room = max(feeds[each]["attention_mask"].shape[1] for each in indices) + 5
+                buffers[present] = np.full((batch, heads, room, size), 99, feed[past].dtype)
+            buffer = buffers[present]
+            buffer[:, :, :length] = feed[past]
+            where = "cpu", 0, buffer.dtype.type, buffer.shape, buffer.ctypes.data
+            binding.bind_input(past, *where)
+            binding.bind_output(present, *where)
+        for name in others:
+            binding.bind_output(name)
+        session.run_with_iobinding(binding)
+        got = dict(zip([*buffers, *others], binding.copy_outputs_to_cpu()))  # noqa: B905 (3.9)
+        runs.append((index, got | {name: b[:, :, :total].copy() for name, b in buffers.items()}))
+    return runs
+
+
 def run_at_once(session: Any, feeds: list[dict[str, Any]], indices: list[int]) -> Runs:
     """Run on three threads, which start together and on inputs of different shapes."""
     from concurrent.futures import ThreadPoolExecutor

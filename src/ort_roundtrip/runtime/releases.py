@@ -25,6 +25,8 @@ SUBGRAPH_DATA = "a subgraph's initializers go to the data file"
 # A choice that a case can make is spelled as in the coverage report.
 _FEATURE_SINCE = {
     SUBGRAPH_DATA: 21,
+    "architecture.attention=group-query": 18,
+    "architecture.attention=onnx": 23,
     "block.dtype=int4": 19,
     "block.dtype=uint4": 19,
     "block.scales=block": 19,

@@ -43,13 +43,13 @@ class Pick(Protocol):
         """Return one of `choices`, which `features` names unless it is None."""
 
 
-def _axis(pick: Pick, tag: str, name: str, choices: Sequence[T]) -> T:
+def one_of(pick: Pick, tag: str, name: str, choices: Sequence[T]) -> T:
     return pick([feature(tag, name, choice) for choice in choices], choices)
 
 
 def vary(pick: Pick, value: V, *names: str) -> V:
     axes = value.axes()
-    return replace(value, **{name: _axis(pick, value.tag, name, axes[name]) for name in names})
+    return replace(value, **{name: one_of(pick, value.tag, name, axes[name]) for name in names})
 
 
 def _how_many(pick: Pick, what: str, counts: Sequence[int]) -> int:
@@ -58,19 +58,19 @@ def _how_many(pick: Pick, what: str, counts: Sequence[int]) -> int:
 
 def _load(pick: Pick) -> str:
     """Draw a load route. routes.py draws the ones that use the weights in place."""
-    return _axis(pick, "", "load", ["path", "path", *(n for n in LOADS if n not in IN_PLACE)])
+    return one_of(pick, "", "load", ["path", "path", *(n for n in LOADS if n not in IN_PLACE)])
 
 
 def draw_block(pick: Pick, kinds: Sequence[str] | None = None) -> Block:
     names = [name for name in kinds or BLOCKS for _ in range(BLOCKS[name].share)]
-    name = _axis(pick, "block", "kind", names)
+    name = one_of(pick, "block", "kind", names)
     kind = BLOCKS[name]
-    options = [(key, _axis(pick, "block", key, choices)) for key, choices in kind.options.items()]
+    options = [(key, one_of(pick, "block", key, choices)) for key, choices in kind.options.items()]
     depth = _how_many(pick, "depth", (0, 0, 0, 0, 1, 1, 1, 2))
     block = Block(
         name,
-        dtype=_axis(pick, "block", "dtype", kind.dtypes),
-        owners=tuple(_axis(pick, "block", "owners", ["if", *OWNERS]) for _ in range(depth)),
+        dtype=one_of(pick, "block", "dtype", kind.dtypes),
+        owners=tuple(one_of(pick, "block", "owners", ["if", *OWNERS]) for _ in range(depth)),
         options=tuple((key, value) for key, value in options if value != kind.options[key][0]),
     )
     return vary(
@@ -90,10 +90,10 @@ def draw_recipe(pick: Pick, shapes: str = "any", kinds: Sequence[str] | None = N
     blocks = [draw_block(pick, kinds)]
     for _ in range(_how_many(pick, "blocks", (1, 1, 2, 2, 3, 4)) - 1):
         blocks.append(vary(pick, draw_block(pick, kinds), "chained"))
-    inputs = [_axis(pick, "recipe", "inputs", SHAPES[shapes])]
+    inputs = [one_of(pick, "recipe", "inputs", SHAPES[shapes])]
     for _ in range(pick(None, (0, 0, 0, 1, 2))):
         others = SHAPES["static" if shapes == "static" else "any"]
-        inputs.append(_axis(pick, "recipe", "inputs", others))
+        inputs.append(one_of(pick, "recipe", "inputs", others))
     return vary(
         pick,
         Recipe(tuple(blocks), tuple(inputs)),
@@ -131,13 +131,13 @@ def draw_compile(pick: Pick) -> Compile:
 
 def draw_fix_shapes(pick: Pick, route: str | None = None) -> FixShapes:
     routes = ["ours", *(name for name in REWRITES if name != INPUTS_ONLY)]
-    route = route or _axis(pick, "fix-shapes", "route", routes)
+    route = route or one_of(pick, "fix-shapes", "route", routes)
     sizes = [s for s in FixShapes.axes()["sizes"] if 0 not in s or route not in TAKES_NO_ZERO]
-    return FixShapes(route, _axis(pick, "fix-shapes", "sizes", sizes))
+    return FixShapes(route, one_of(pick, "fix-shapes", "sizes", sizes))
 
 
 def draw_move(pick: Pick) -> Move:
-    return vary(pick, Move(_axis(pick, "move", "layout", list(FOLDER_LAYOUTS))), "folder")
+    return vary(pick, Move(one_of(pick, "move", "layout", list(FOLDER_LAYOUTS))), "folder")
 
 
 def draw_reload(pick: Pick) -> Reload:

@@ -14,8 +14,10 @@ from ort_roundtrip.engine.sessions import (
     MAPPING_KEY,
 )
 from ort_roundtrip.engine.steps.save import RUNTIME_OPTIMIZATION_KEYS
+from ort_roundtrip.generate.architectures import family_of
 from ort_roundtrip.search import draw
 from ort_roundtrip.search.draw import Pick, vary
+from ort_roundtrip.values.architecture import Architecture
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Block, Recipe
 from ort_roundtrip.values.steps import Externalize, OrtSave, Reload, Step, Tool
@@ -99,15 +101,18 @@ def _shared(pick: Pick, case: Case) -> Case:
 
 
 def _adapter(pick: Pick, case: Case) -> Case:
-    assert isinstance(case.model, Recipe)
-    # An adapter can replace only a weight that is an input of the main graph too.
-    block = draw.draw_block(pick, ("matmul", "gemm", "conv", "elementwise"))
-    blocks = (replace(block, holder="overridden", owners=()), *case.model.blocks[1:])
-    return _reloading(pick, replace(case, model=replace(case.model, blocks=blocks)), run="adapter")
+    """An adapter can replace only a weight that is an input of the main graph too."""
+    if isinstance(model := case.model, Recipe):
+        block = draw.draw_block(pick, ("matmul", "gemm", "conv", "elementwise"))
+        blocks = (replace(block, holder="overridden", owners=()), *model.blocks[1:])
+        model = replace(model, blocks=blocks)
+    elif isinstance(model, Architecture) and "lora" in family_of(model).axes:
+        model = replace(model, lora=True)
+    return _reloading(pick, replace(case, model=model), run="adapter")
 
 
 def _through_tool(name: str, pick: Pick, case: Case) -> Case:
-    if pick(None, (True, True, False)):
+    if isinstance(case.model, Recipe) and pick(None, (True, True, False)):
         recipe = draw.draw_recipe(pick, kinds=_TAKEN_BY_TOOLS)
         case = replace(case, model=replace(recipe, blocks=tuple(map(_for_tools, recipe.blocks))))
     # The tools read the files with onnx.load, whose limits the shape fixers meet already.
@@ -185,8 +190,12 @@ def focus_words() -> dict[str, set[str]]:
     return words
 
 
+def draw_route_name(pick: Pick) -> str:
+    return pick([ROUTES[name].feature for name in _NAMES], _NAMES)
+
+
 def draw_route_case(pick: Pick) -> Case:
-    return _taking(pick, pick([ROUTES[name].feature for name in _NAMES], _NAMES))
+    return _taking(pick, draw_route_name(pick))
 
 
 def draw_any_case(pick: Pick) -> Case:

@@ -1,35 +1,29 @@
-"""Generated models that are big enough to time."""
+"""The generated models that are timed, each with the sizes of its inputs."""
 
-import random
-from collections.abc import Sequence
-from typing import TypeVar
-
-from ort_roundtrip.search.draw import draw_block
+from ort_roundtrip.values.architecture import Architecture
+from ort_roundtrip.values.arrays import Sizes
+from ort_roundtrip.values.case import Model
 from ort_roundtrip.values.models import MIB, Block, Recipe
 
-T = TypeVar("T")
+Timed = dict[str, tuple[Model, Sizes]]
 
-# Their time goes into arithmetic. In the others it goes into the call, or into allocating.
-_KINDS = ("matmul", "gemm", "conv", "folded-matmul", "integer-matmul")
+_PROMPT, _TOKEN, _PICTURE = (1, 16, 0), (1, 1, 64), (1, 224, 224)
+_4_BITS = Architecture("decoder", "4-bit", 2, 256, attention="group-query", grouped=True)
+_PLAIN = Architecture("decoder", width=256, exporter="torchscript", grouped=True)
+
 # ORT opens the data file once for each weight. With smaller ones, a load times the file system.
-_SIZES = (MIB // 4, MIB // 2, MIB)
-
-
-def timeable_models(seed: int, draws: int) -> dict[str, Recipe]:
-    """Return models by name: many small weights, a few large ones, and some that the seed draws."""
-    rng = random.Random(f"timings/{seed}")
-
-    def pick(features: Sequence[str] | None, choices: Sequence[T]) -> T:
-        return rng.choice(choices)
-
-    def drawn_block() -> Block:
-        # Held plainly, because a weight that the step leaves inline would test nothing.
-        drawn = draw_block(pick, _KINDS)
-        return Block(drawn.kind, rng.choice(_SIZES), drawn.dtype, options=drawn.options)
-
-    return {
-        "8x256KiB": Recipe((Block("matmul", MIB // 4),) * 8),
-        "2x1MiB": Recipe((Block("matmul", MIB), Block("gemm", MIB))),
-        "1x4MiB": Recipe((Block("matmul", 4 * MIB),)),
-        **{f"drawn{n + 1}": Recipe((drawn_block(), drawn_block())) for n in range(draws)},
-    }
+ACROSS_STEPS: Timed = {
+    "decoder-4-bit-prompt": (_4_BITS, _PROMPT),
+    "decoder-4-bit-token": (_4_BITS, _TOKEN),
+    "encoder-float32": (Architecture("encoder", width=288), (1, 32)),
+    "convolutional-float32": (Architecture("convolutional", width=192), _PICTURE),
+}
+ACROSS_RUNTIMES: Timed = ACROSS_STEPS | {
+    "decoder-float32-prompt": (_PLAIN, _PROMPT),
+    "decoder-float32-token": (_PLAIN, _TOKEN),
+    "encoder-int8": (Architecture("encoder", "dynamic-int8", 2, 128, "torchscript"), (1, 64)),
+    "convolutional-qdq": (Architecture("convolutional", "qdq", 2, 64, block="depthwise"), _PICTURE),
+    "classical": (Architecture("classical", layers=3, width=64), (128,)),
+}
+# Another provider may take ten times as long to open a session, and lack a whole model's operators.
+ON_A_DEVICE: Timed = {"2x1MiB": (Recipe((Block("matmul", MIB), Block("gemm", MIB))), (64,))}

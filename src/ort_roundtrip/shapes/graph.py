@@ -25,6 +25,7 @@ _FIRST_IR_WITH_CONSTANTS = 4
 # A smaller branch is a good enough region as it is.
 _NODES_WORTH_ENTERING = 8
 _WEIGHTS_OF_A_TURN = 1 << 28
+_HIGHEST_RANK = 8
 
 
 class Bits(np.ndarray[Any, Any]):
@@ -142,7 +143,10 @@ class Graph:
         if name in self._declared:
             return self._declared[name]
         code = helper.np_dtype_to_tensor_dtype(value.dtype)
-        return helper.make_tensor_value_info(name, code, [None] * value.ndim)
+        # A Resize does not load if its sizes are gathered from a vector of unknown length.
+        is_shape = value.dtype == np.int64 and value.ndim == 1 and value.size <= _HIGHEST_RANK
+        dims = value.shape if is_shape else [None] * value.ndim
+        return helper.make_tensor_value_info(name, code, dims)
 
     def compute(self, outputs: Sequence[str], values: Values) -> dict[str, Any]:
         part = self.part(outputs, values)

@@ -35,7 +35,11 @@ FILE_FACTS = (
 def file_facts(failed: Record, message: str) -> tuple[str, ...]:
     """About the files that the failing step read, and those that it wrote."""
     found: set[str] = set()
-    if any(array.size == 0 for feed in failed.feeds.values() for array in feed.values()):
+    # Every prompt has an empty cache, which would make a suspect of each fault on empty data.
+    fed = (
+        a for feed in failed.feeds.values() for n, a in feed.items() if n not in failed.oracle.cache
+    )
+    if any(array.size == 0 for array in fed):
         found.add("empty-input")
     for stage in filter(None, (failed.last.read, failed.last.written)):
         try:

@@ -9,7 +9,13 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from ort_roundtrip.checks.costs import UNMEASURABLE, last_change, measure, with_cost_checked
+from ort_roundtrip.checks.costs import (
+    UNMEASURABLE,
+    account_of,
+    last_change,
+    measure,
+    with_cost_checked,
+)
 from ort_roundtrip.checks.screen import Screened
 from ort_roundtrip.checks.validity import INVALID
 from ort_roundtrip.engine.record import Record, Runtimes
@@ -210,12 +216,14 @@ class Run:
         if is_of_step and origin == "model":
             self.report.warn(str(row))
             return None
-        verdict = self.judge_cost(with_cost_checked(record, measured, name, metric))
+        blames, clues = account_of(record, measured, metric)
+        verdict = self.judge_cost(with_cost_checked(record, measured, name, metric, blames))
         finding = verdict.outcome.finding
         assert finding
         step = last_change(record.case) if is_of_step else None
-        key = finding.signature, step and step.tag, origin == "model" and record.case.model
-        filed = self.findings.file(finding, origin, key, verdict.failed if finding.fails else None)
+        key = finding.signature, step and step.tag, record.case.model, record.main_sizes
+        failed = verdict.failed if finding.fails else None
+        filed = self.findings.file(finding, origin, key, failed, clues=clues)
         return filed if finding.fails else None
 
     @contextmanager

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from ort_roundtrip.engine.run import is_well_formed
 from ort_roundtrip.generate.registry import BLOCKS, EVERY
 from ort_roundtrip.generate.simplify import simpler_texts
+from ort_roundtrip.values.architecture import Architecture
 from ort_roundtrip.values.base import Value
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Block, Mutant, Recipe
@@ -49,6 +50,13 @@ def _fewer_blocks(case: Case) -> Iterator[Case]:
     if isinstance(recipe := case.model, Recipe) and len(recipe.blocks) > 1:
         for blocks in (*((block,) for block in recipe.blocks), *_without_one(recipe.blocks)):
             yield replace(case, model=replace(recipe, blocks=blocks))
+
+
+def _plainer_architecture(case: Case) -> Iterator[Case]:
+    if isinstance(model := case.model, Architecture):
+        shallower = (replace(model, layers=count) for count in range(1, model.layers))
+        for plainer in (*shallower, *_with_defaults(model, keep=("family",))):
+            yield replace(case, model=plainer)
 
 
 def _fewer_steps(case: Case) -> Iterator[Case]:
@@ -116,6 +124,7 @@ def _plainer_options(case: Case) -> Iterator[Case]:
 _PASSES = (
     _plain_model,
     _fewer_blocks,
+    _plainer_architecture,
     _fewer_steps,
     _plainer_model,
     _plainer_mutant,

@@ -18,6 +18,7 @@ from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.text import Say, amount_text
 from ort_roundtrip.triage.run import Run
 from ort_roundtrip.user_models.model_case import AS_GIVEN
+from ort_roundtrip.user_models.narration import tell
 from ort_roundtrip.user_models.plan import COSTS, Plan
 from ort_roundtrip.values.outcome import MEMORY, SIZES, TIMES, Against, Finding
 from ort_roundtrip.values.rows import SizeRow
@@ -73,8 +74,12 @@ class Costing:
         figures = ", ".join(f"{metric} {t.ratio:.2f}x {t.verdict}" for metric, t in times.items())
         self.say(f"time {name}, against {basis}: {figures} ({len(measured.samples['run'])} rounds)")
         label = self.plan.labelled(name)
-        failed = [self.run.check_cost(record, measured, label, metric) for metric in TIMES]
-        return not any(failed)
+        checked = (self.run.check_cost(record, measured, label, metric) for metric in TIMES)
+        failed = [filed.row for filed in checked if filed]
+        if failed:
+            # The last is nearest to a steady run, and the explanations are much alike.
+            tell(self.say, f"FAILED: {failed[-1].message}", *failed[-1].explanation)
+        return not failed
 
     def _sizes(self) -> bool:
         with self._in_workers_of_their_own("The measures of memory and size", _NO_SIZES):

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+from ort_roundtrip.values.architecture import Architecture
 from ort_roundtrip.values.base import Value, axis
 from ort_roundtrip.values.models import ModelFile, Mutant, Recipe
 from ort_roundtrip.values.steps import Step
+
+Model = Recipe | Mutant | Architecture | ModelFile
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +36,7 @@ class Options(Value):
 class Case(Value):
     tag = "case"
 
-    model: Recipe | Mutant | ModelFile
+    model: Model
     steps: tuple[Step, ...] = ()
     options: Options = Options()
     seed: int = 0

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-ONE_RACE = ("-k", "test_timings and against_inline and 8x256KiB")
+ONE_RACE = ("-k", "test_timings and against_inline and 4-bit-token")
 SLOW_WITH_A_DATA_FILE = """
     def on_run(session, outputs):
         time.sleep(0.004 if session.has_data_file else 0)
@@ -28,7 +28,7 @@ def verdict(ran, metric):
 def test_slower_runtime_fails_under_xdist(plant, shell):
     python = plant("def on_run(session, outputs): time.sleep(0.004)")
     runtimes = (f"--ort={python}", f"--ort-baseline={sys.executable}")
-    ran = shell.command("run", *runtimes, "-n", "1", "-k", "against_baseline and 8x256KiB")
+    ran = shell.command("run", *runtimes, "-n", "1", "-k", "against_baseline and 4-bit-token")
     assert (ran.code, verdict(ran, "run")) == (1, "slower"), ran.output
 
 

@@ -67,7 +67,8 @@ def test_junit_fails_once_for_each_finding_and_expects_known_bugs(report, tmp_pa
 
 @pytest.mark.slow
 def test_green_run_has_no_line_for_a_file_a_plugin_or_a_benchmark(shell):
-    tests = "against_inline and 8x256KiB and load or threshold_holds and 1024-1 or ort-format-int4"
+    tests = "against_inline and 4-bit-token and load or threshold_holds and 1024-1"
+    tests += " or ort-format-int4"
     ran = shell.command("run", "-k", tests, "--ort-margin=1000")
     assert ran.code == 0, ran.output
     assert "seed 1" in ran.output

@@ -192,10 +192,11 @@ class _Walk:
 
     def _tolerance(self, wanted: Values) -> ToleranceOf:
         def tolerance(name: str, want: Array) -> Tolerance:
-            value = wanted.get(name)
-            return kernel_tolerance(
-                self._ours.maker(name), value if isinstance(value, Bits) else want
-            )
+            value, maker = wanted.get(name), self._ours.maker(name)
+            if maker == "Resize" and want.dtype in (np.int8, np.uint8):
+                # With the channels last it interpolates in fixed point, and otherwise in floats.
+                return Tolerance(absolute=1)
+            return kernel_tolerance(maker, value if isinstance(value, Bits) else want)
 
         return tolerance
 

@@ -1,7 +1,6 @@
 """Which of the suite's tests run, on what, and under which names."""
 
 import re
-from collections.abc import Mapping
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
@@ -12,19 +11,16 @@ from xdist.scheduler import LoadGroupScheduling
 from ort_roundtrip.generate.operators.draw import tables
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.plugin import activate
-from ort_roundtrip.plugin.session import Session
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.focus import corpus, families, focus_of_run
 from ort_roundtrip.search.operators import forms_in_focus
-from ort_roundtrip.search.timeable import timeable_models
 from ort_roundtrip.strategies import draw_for
 from ort_roundtrip.triage.ledger import shipped_entries
 from ort_roundtrip.values.models import ModelFile
 
 # Not a default -m in the configuration, which any other -m would replace.
 _OPT_IN_MARKERS = {"large", "planted"}
-_DRAWN_TO_TIME = 2
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -56,8 +52,6 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         offer("model_file", [*((path.name, ModelFile(str(path))) for path in shipped), *own])
     if "own_model" in wanted:
         offer("own_model", [*own])
-    if "timed_model" in wanted:
-        offer("timed_model", [*_timed(session).items(), *own])
     if "near_misses" in wanted:
         groups = families(focus_of_run(session.run))
         metafunc.parametrize("near_misses", groups.values(), ids=groups, indirect=True)
@@ -84,14 +78,6 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "search" in wanted:
         streams = range(getattr(metafunc.config, "workerinput", {}).get("workercount", 1))
         metafunc.parametrize("search", streams, indirect=True)
-
-
-def _timed(session: Session) -> Mapping[str, object]:
-    models = timeable_models(session.settings.seed, _DRAWN_TO_TIME)
-    if session.run.runtimes.runtime.provider.is_cpu:
-        return models
-    # A provider that compiles its nodes takes ten times as long to open a session.
-    return {"2x1MiB": models["2x1MiB"]}
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
