@@ -8,7 +8,7 @@ from hypothesis import given
 
 from ort_roundtrip import Architecture, FixShapes, Reload, architecture_cases
 
-pytestmark = pytest.mark.only_on("cpu")
+pytestmark = pytest.mark.on_cpu_or_with_baseline
 
 # A decoder's sizes are its batch, its new tokens and those in its cache.
 PROMPT, TOKEN = (1, 15, 0), (1, 1, 15)

@@ -189,3 +189,12 @@ def on_load(session):
 def test_an_absent_provider_stops_the_run(shell):
     ran = shell.command("run", "--ort-provider=openvino")
     ran.assert_refused("has no OpenVINOExecutionProvider", "--ort=onnxruntime-openvino", code=4)
+
+
+@pytest.mark.slow
+def test_whole_models_run_on_another_provider_only_with_a_baseline(shell, plant):
+    python = plant(SIMULATED)
+    words = ("run", f"--ort={python}", "--ort-provider=migraphx", "-rs", "-k", "classical-binary")
+    assert "needs --ort-baseline" in shell.command(*words).output
+    ran = shell.command(*words, f"--ort-baseline={python}")
+    assert sum(ran.report["cases"].values()) == 1, ran.output

@@ -43,6 +43,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "only_on(*providers, built_into=None): skip on other providers, or releases"
     )
+    config.addinivalue_line("markers", "on_cpu_or_with_baseline: another provider needs a baseline")
     config.addinivalue_line("markers", "on_a_device: needs a provider with memory of its own")
 
 
@@ -50,6 +51,10 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     is_timed = "timed_model" in getattr(item, "fixturenames", ())
     if is_timed and activate(item.config).run.runtimes.runtime.is_on_a_software_driver:
         pytest.skip("this would time the software driver, and not the provider")
+    if item.get_closest_marker("on_cpu_or_with_baseline"):
+        runtimes = activate(item.config).run.runtimes
+        if not (runtimes.runtime.provider.is_cpu or runtimes.are_two):
+            pytest.skip("needs --ort-baseline: only the CPU provider's faults here are listed")
     if marker := item.get_closest_marker("only_on"):
         runtime = activate(item.config).run.runtimes.runtime
         if runtime.provider.name not in (provider_named(name).name for name in marker.args):
