@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 import pytest
 
 from ort_roundtrip.cli import perf, perf_flags
+from ort_roundtrip.runtime.providers import provider_named
 
 
 def parsed(line):
@@ -46,7 +47,8 @@ def test_value_may_be_empty_or_look_like_a_flag():
     ("short", "full"), [("acl", "ACL"), ("nvtensorrtrtx", "NvTensorRTRTX"), ("snpe", "SNPE")]
 )
 def test_short_names_of_providers(short, full):
-    assert perf_flags.provider_of(parsed(f"m -e {short}")) == f"{full}ExecutionProvider"
+    chosen = provider_named(perf_flags.provider_of(parsed(f"m -e {short}")))
+    assert chosen.name == f"{full}ExecutionProvider"
 
 
 @pytest.mark.parametrize(
