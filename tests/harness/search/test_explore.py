@@ -53,6 +53,6 @@ def test_option_replaces_the_gate_with_a_search_and_prints_its_seed(plant, shell
     assert "passed" not in ran.last_line
     assert f"seed {ran.report['seed']}" in ran.output
     assert ran.report["search_seconds"] >= 1
-    assert any("planted in every session" in row.message for row in ran.new_findings)
+    assert any("planted in every session" in row["message"] for row in ran.new_findings)
     failures = ElementTree.parse(shell.folder / "junit.xml").findall(".//failure")
     assert len(failures) == len(ran.new_findings)
