@@ -111,7 +111,7 @@ class Findings:
 
     def _story(self, failed: Record, finding: Finding, row: FindingRow) -> Iterator[str]:
         if finding.known and finding.regression:
-            yield f"REGRESSION: the known bug {row.known} is back: {row.title}"
+            yield f"REGRESSION by the known bug {row.known}: {row.title}"
         elif finding.known:
             yield f"It is the known bug {row.known}: {row.title}"
         yield finding_text(failed.case, finding)

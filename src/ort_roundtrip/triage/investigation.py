@@ -184,6 +184,6 @@ class Investigator:
             failed
         )
         if entry and not finding.known:
-            yield f"It has the facts and the cure of the bug {entry.id}: {entry.title}."
+            yield f"It looks like a known bug of other releases, {entry.id}: {entry.title}."
         if entry:
-            yield f"The ledger lists that bug for {entry.release_range}."
+            yield f"The bug {entry.id} is known in {entry.release_range}."

@@ -165,8 +165,8 @@ def test_fixed_bug_that_returns_is_new_and_is_named(run_on, wrong_with_packs):
     run = run_on(wrong_with_packs, LEDGER.replace(">=1.17", ">=1.21,<1.23"))
     filed = run.check(PACKED).group.filed
     assert filed.row.known is None
-    assert "the cure of the bug packs" in filed.story
-    assert "lists that bug for 1.21.0 to 1.22.1." in filed.story
+    assert "a known bug of other releases, packs" in filed.story
+    assert "packs is known in 1.21.0 to 1.22.1." in filed.story
 
 
 @pytest.mark.parametrize("name", [name for name, each in EXPERIMENTS.items() if each.suits])
