@@ -92,7 +92,8 @@ def _background(report: Report) -> Iterator[str]:
         yield "timings: " + ", ".join(f"{count} {word}" for word, count in verdicts.most_common())
     yield from _costs(report)
     if report.reach.kernels:
-        yield f"reached {len(report.reach.passes)} passes and {len(report.reach.kernels)} kernels"
+        passes, kernels = len(report.reach.passes), counted(len(report.reach.kernels), "kernel")
+        yield f"reached {passes} pass{'es' * (passes != 1)} and {kernels}"
     yield from (f"warning: {warning}" for warning in report.warnings)
 
 

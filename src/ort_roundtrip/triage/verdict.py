@@ -20,7 +20,7 @@ from ort_roundtrip.triage.ledger import Entry, Ledger
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.outcome import COST, OPTIMIZED, Cost, Finding, Outcome
 
-NO_REFERENCE = "onnx.reference could not confirm the unoptimized answers"
+NO_REFERENCE = "onnx.reference has not confirmed the unoptimized answers"
 NO_EVIDENCE = "a failure that did not repeat is no evidence against the runtime"
 _PRECEDENCE = ("failed", "known", "old", "unsupported")
 # With each, a kernel that reads memory which nobody wrote answers otherwise.

@@ -25,8 +25,8 @@ def test_nothing_heavy_is_loaded(roundtrip):
 
 @pytest.fixture
 def documented_example(shell):
-    usage = (CHECKOUT / "docs" / "usage.md").read_text(encoding="utf-8")
-    (example,) = re.findall(r"```python\n(# test_weights\.py\n.*?)```", usage, re.S)
+    tutorial = (CHECKOUT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    (example,) = re.findall(r"```python\n(# test_weights\.py\n.*?)```", tutorial, re.S)
     (shell.folder / "test_weights.py").write_text(example, encoding="utf-8")
 
 
