@@ -1,4 +1,4 @@
-"""A pytest regression suite for ONNX Runtime's external data and shape rewrites.
+"""A pytest regression suite for ONNX Runtime's storage, shapes, optimizer, kernels and speed.
 
 The names in `__all__` and the fixtures `roundtrip` and `stopwatch` are the public API.
 Every module is private.

@@ -74,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _dispatch(words: list[str]) -> int:
     parser = _Parser(
         prog="ort-roundtrip",
-        description="Test ONNX Runtime's external data and shape rewrites.",
+        description="Test whether a build of ONNX Runtime is worse than its baseline.",
         epilog="Exit codes: 0 nothing found, 1 findings, 2 bad input or usage.",
     )
     parser.add_argument("--version", action="version", version=version("ort-roundtrip"))
