@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ort_roundtrip import text
 from ort_roundtrip.values.arrays import Array, Outputs, arrays, unequal_axes
 from ort_roundtrip.values.outcome import Symptom
 
@@ -84,11 +85,12 @@ def differences(
 def _wrong_values(name: str, want: Array, have: Array, tolerance: Tolerance) -> Difference | None:
     if is_rounded(want.dtype) and (tolerance.cosine or tolerance.top1):
         largest = float(np.nan_to_num(gaps(want, have), posinf=0).max())
+        rows = text.counted(want.size // max((*want.shape[-1:], 1)), "row")
         if (measured := cosine(want, have)) < (tolerance.cosine or -2):
-            how = f"has a cosine similarity of {measured:.6f}, which is under {tolerance.cosine}"
+            how = f"has a cosine similarity of {measured:.6f} on {rows}, under {tolerance.cosine}"
             return Difference("wrong-value", name, how, largest)
         if (measured := top1_agreement(want, have)) < tolerance.top1:
-            how = f"has a top-1 agreement of {measured:.4g}, which is under {tolerance.top1}"
+            how = f"has a top-1 agreement of {measured:.4g} on {rows}, under {tolerance.top1}"
             return Difference("wrong-value", name, how, largest)
         is_nan_alike = (np.isnan(want) == np.isnan(have)).all()
         if is_nan_alike and not tolerance.relative and not np.any(tolerance.absolute):

@@ -43,7 +43,7 @@ def _audits(record: Record) -> _Audits:
         case Externalize():
             yield from _externalized(record, step)
         case FixShapes() if stage.path != read.path:
-            yield _unsound(stage, tolerate=_WASTE)
+            yield _unsound(record, tolerate=_WASTE)
             yield changed(read.checksums, stage.checksums)
         case OrtSave(format="onnx"):
             # With no data file of its own, the saved model goes on using the source's.
@@ -58,13 +58,13 @@ def _audits(record: Record) -> _Audits:
         case Dump():
             yield from _saved(record, None, keeps_references=True)
         case Tool():
-            yield _unsound(stage, tolerate=_WASTE)
+            yield _unsound(record, tolerate=_WASTE)
 
 
 def _externalized(record: Record, layout: Externalize) -> _Audits:
     stage = record.stage
     # Odd offsets were asked for, or are what onnx.save gives: loading them is the test.
-    yield _unsound(stage, tolerate=("unaligned",))
+    yield _unsound(record, tolerate=("unaligned",))
     is_outside = belongs_outside(stage.model, layout)
 
     def belongs(held: Held) -> bool | None:
@@ -86,7 +86,7 @@ def _saved(record: Record, min_size: int | None, keeps_references: bool) -> _Aud
             return None
         return held.tensor.data_type != TensorProto.STRING and byte_size(held.tensor) >= min_size
 
-    yield _unsound(stage, tolerate=_WASTE if keeps_references else ())
+    yield _unsound(record, tolerate=_WASTE if keeps_references else ())
     yield misplaced(stage.model, belongs)
     yield _checker_problems(record)
     # The optimizer may rewrite a weight under its old name.
@@ -95,25 +95,31 @@ def _saved(record: Record, min_size: int | None, keeps_references: bool) -> _Aud
         yield _growth(record, _referenced_size)
 
 
-def _unsound(stage: Stage, tolerate: tuple[str, ...]) -> list[Problem]:
-    """The stage must parse, and each reference must lead to bytes of its own."""
+def _unsound(record: Record, tolerate: tuple[str, ...]) -> list[Problem]:
+    """The stage must parse, and each reference must lead to bytes of its own, if it did before."""
+    stage, source = record.stage, record.untouched
     try:
-        return [p for p in audit(stage.model, stage.folder) if p.kind not in tolerate]
+        found = [p for p in audit(stage.model, stage.folder) if p.kind not in tolerate]
     except InputError as error:
         return [Problem("unreadable", str(error))]
+    inherited = audit(source.model, source.folder) if found else []
+    return [problem for problem in found if problem.kind in _WASTE or problem not in inherited]
 
 
 def _checker_problems(record: Record) -> Iterator[Problem]:
     """Report what onnx.checker finds in the stage, if it finds nothing in the source."""
     complaint = _complaint(record.stage)
     # The optimizer's own operators, such as SimplifiedLayerNormalization, have no ONNX schema.
-    if complaint and "No Op registered" not in complaint and not _complaint(record.untouched):
+    if not complaint or "No Op registered" in complaint:
+        return
+    # ORT saves no shape for an output whose declared one it finds wrong, as the full check does.
+    if not _complaint(record.untouched, is_full="Field 'shape'" in complaint):
         yield Problem("invalid", f"onnx.checker rejects the saved model: {complaint}")
 
 
-def _complaint(stage: Stage) -> str:
+def _complaint(stage: Stage, is_full: bool = False) -> str:
     try:
-        onnx.checker.check_model(stage.path)
+        onnx.checker.check_model(stage.path, full_check=is_full)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return str(error).strip().partition("\n")[0]
     return ""

@@ -82,8 +82,8 @@ def _as_stored(record: Record, got: Outputs) -> Outputs:
 
 def held_to(record: Record, expectation: Expectation) -> Record:
     """Compare each run of the last step, and fail the step for what rounding does not explain."""
-    tolerance = tolerance_for(record, expectation.basis)
     record = record.with_last(held_to=(*record.last.held_to, expectation))
+    tolerance = tolerance_for(record, expectation.basis)
     for sizes, got in (run for run in record.last.outputs if run[0] in expectation.outputs):
         found = differences(expectation.outputs[sizes], got, tolerance, record.behaviour.unsteady)
         if not found:

@@ -1,5 +1,7 @@
 """How far an output may be from the expected one, before rounding is looked into."""
 
+from functools import cache
+
 import onnx
 
 from ort_roundtrip.checks.compare import (
@@ -9,6 +11,7 @@ from ort_roundtrip.checks.compare import (
     is_rounded,
     usual_tolerance,
 )
+from ort_roundtrip.checks.pooling import pooled, pooled_name, top1_of
 from ort_roundtrip.checks.regions.walk import kernel_tolerance
 from ort_roundtrip.engine.record import Basis, Record
 from ort_roundtrip.errors import InputError
@@ -21,13 +24,20 @@ _STORED = 1e-3
 def tolerance_for(record: Record, basis: Basis) -> ToleranceOf:
     oracle, graph = record.oracle, record.source.model.graph
 
+    @cache
+    def agreements() -> dict[str, float]:
+        held_to = (each for each in record.last.held_to if each.basis == basis)
+        return {n: top1_of(p)[0] for each in held_to for n, p in pooled(record, each).items()}
+
     def tolerance(name: str, want: Array) -> Tolerance:
         usual = usual_tolerance(name, want)
         if oracle.scales is not None:
             scale = oracle.scales.get(name)
             return usual.at_least(usual.relative * scale) if scale else Tolerance()
         if given := given_tolerance(record, name):
-            return given
+            # A top-1 agreement is a share of all rows. Once that is met, no single set can fail it.
+            is_met = given.top1 and agreements().get(pooled_name(name), 0) >= given.top1
+            return given._replace(top1=-1) if is_met else given
         if name in record.source.widened:
             return Tolerance(HALF_PRECISION)
         if basis == "stored" and usual.relative:

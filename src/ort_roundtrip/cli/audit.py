@@ -46,13 +46,13 @@ def main(arguments: Namespace) -> int:
     except TextModeDamage as damage:
         problems = [Problem("text-mode", str(damage))]
     say(*_problem_lines(problems))
-    wrong = [problem for problem in problems if not problem.is_waste]
+    wrong = [problem for problem in problems if not problem.is_warning]
     report = Report(settings.seed, _NO_RUNTIME)
     report.cases["failed" if wrong else "passed"] += 1
     for number, problem in enumerate(wrong):
         finding = Finding("audit", "bad-layout", problem.message)
         Findings(settings, report, Ledger()).file(finding, "model", (problem.kind, number))
-    report.warn(*(problem.message for problem in problems if problem.is_waste))
+    report.warn(*(problem.message for problem in problems if problem.is_warning))
     require_folder(settings.out)
     publish_run(report, settings.out)
     counts = f"errors: {len(wrong)}, warnings: {len(problems) - len(wrong)}"
@@ -96,9 +96,9 @@ def _problem_lines(problems: list[Problem]) -> Iterator[str]:
     for problem in problems:
         seen[problem.kind] += 1
         if seen[problem.kind] <= _MOST_SHOWN:
-            yield f"{'warning' if problem.is_waste else 'error'}: {problem.message}"
+            yield f"{'warning' if problem.is_warning else 'error'}: {problem.message}"
     for kind, count in seen.items():
         if count > _MOST_SHOWN:
             yield f"and {count - _MOST_SHOWN:,} more of the kind {kind!r}, listed in the report"
-    if problems and all(problem.is_waste for problem in problems):
-        yield "`ort-roundtrip rewrite` aligns the tensors and drops unused bytes."
+    if problems and all(problem.is_warning for problem in problems):
+        yield "`ort-roundtrip rewrite` aligns the tensors, sets them apart and drops unused bytes."

@@ -10,6 +10,7 @@ from ort_roundtrip.report.bundle import read_bundle
 from ort_roundtrip.settings import add_options
 from ort_roundtrip.storage.references import Stamp
 from ort_roundtrip.triage.releases import release_number
+from ort_roundtrip.values.case import Options
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.workflows.bisect import Bisection
 
@@ -34,9 +35,9 @@ def main(arguments: Namespace) -> int:
     bisection = Bisection(settings, good, bad, say)
     if not target.is_dir():
         with Stamp(target).held():
-            change = bisection.of_model(given)
+            change = bisection.of_model(given, Options(custom_ops=tuple(arguments.custom_ops)))
     elif given == ModelFile(given.path):
-        change = bisection.of_bundle(read_bundle(target))
+        change = bisection.of_bundle(read_bundle(target, arguments.custom_ops))
     else:
         raise InputError("A bundle has its own inputs and tolerance. Leave out those options.")
     if change.skipped:

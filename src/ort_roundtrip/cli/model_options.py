@@ -17,7 +17,9 @@ from ort_roundtrip.user_models.plan import (
     STEP_SECONDS,
     Plan,
     level_named,
+    library_at,
     limit_of,
+    samples_of,
     step_named,
     threads_of,
 )
@@ -98,8 +100,20 @@ def add_shape_options(parser: ArgumentParser) -> None:
         )
 
 
+def add_library_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--custom-ops",
+        type=argument_type(library_at),
+        action="append",
+        default=[],
+        metavar="LIBRARY",
+        help="a shared library of custom operators that the model needs; repeatable",
+    )
+
+
 def add_model_options(parser: ArgumentParser) -> None:
     add_shape_options(parser)
+    add_library_option(parser)
     parser.add_argument(
         "--inputs",
         type=Path,
@@ -123,6 +137,12 @@ def add_model_options(parser: ArgumentParser) -> None:
 def add_plan_options(parser: ArgumentParser) -> None:
     """Add the options that `check` and `compare` share."""
     add_model_options(parser)
+    parser.add_argument(
+        "--samples",
+        type=argument_type(lambda text: samples_of(whole_number(text))),
+        metavar="N",
+        help="how many sets of inputs to derive (default: 2)",
+    )
     parser.add_argument(
         "--level",
         type=argument_type(level_named),
@@ -186,6 +206,8 @@ def with_arguments(plan: Plan, arguments: Namespace) -> Plan:
         level=arguments.level or plan.options.level,
         threads=plan.options.threads if arguments.threads is None else arguments.threads,
         config=tuple((dict(plan.options.config) | once_each(arguments.config, "--config")).items()),
+        custom_ops=tuple(dict.fromkeys(arguments.custom_ops)) or plan.options.custom_ops,
     )
     model, skipped = described(plan.model, arguments), plan.skipped.union(arguments.skip)
-    return replace(plan, model=model, options=options, skipped=skipped)
+    samples = arguments.samples or plan.samples
+    return replace(plan, model=model, options=options, skipped=skipped, samples=samples)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ort_roundtrip.cli.common import say, settings_of
-from ort_roundtrip.cli.model_options import whole_number
+from ort_roundtrip.cli.model_options import add_library_option, whole_number
 from ort_roundtrip.report.bundle import read_bundle
 from ort_roundtrip.runtime.environments import spec_of_release
 from ort_roundtrip.runtime.releases import RELEASES
@@ -24,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="about the longest to cut for, and again to anonymize (default: %(default)s)",
     )
+    add_library_option(parser)
     used = (
         "--ort",
         "--ort-baseline",
@@ -36,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    bundle = read_bundle(arguments.bundle)
+    bundle = read_bundle(arguments.bundle, arguments.custom_ops)
     settings = replace(
         settings_of(arguments),
         provider=arguments.ort_provider or bundle.runtime.provider,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ort_roundtrip.cli.common import say, settings_of
+from ort_roundtrip.cli.model_options import add_library_option
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.report.bundle import read_bundle
 from ort_roundtrip.report.wording import case_text, finding_text
@@ -15,12 +16,13 @@ from ort_roundtrip.workflows.replay import replay
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path, help="a folder under bundles/ in a run's output")
+    add_library_option(parser)
     unused = ("--ort-model", "--ort-seed", "--ort-explore")
     add_options(parser.add_argument, (name for name in OPTIONS if name not in unused))
 
 
 def main(arguments: Namespace) -> int:
-    bundle = read_bundle(arguments.bundle)
+    bundle = read_bundle(arguments.bundle, arguments.custom_ops)
     settings = replace(
         settings_of(arguments),
         provider=arguments.ort_provider or bundle.runtime.provider,

@@ -5,8 +5,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ort_roundtrip.cli.common import say
-from ort_roundtrip.cli.model_options import add_shape_options, once_each, whole_number
+from ort_roundtrip.cli.model_options import (
+    add_library_option,
+    add_shape_options,
+    once_each,
+    whole_number,
+)
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.values.case import Options
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.steps import Externalize
 from ort_roundtrip.workflows.rewrite import Rewrite, rewrite_model
@@ -18,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "target", metavar="OUT", help="the model to write, beside OUT.data; may be IN"
     )
     add_shape_options(parser)
+    add_library_option(parser)
     parser.add_argument(
         "--min-size",
         type=whole_number,
@@ -46,5 +53,6 @@ def main(arguments: Namespace) -> int:
         raise InputError(f"OUT is a folder, not a file. Name the file to write, such as {example}.")
     dims, shapes = once_each(arguments.dim, "--dim"), once_each(arguments.shape, "--shape")
     given = ModelFile(str(source), tuple(dims.items()), tuple(shapes.items()))
-    job = Rewrite(given, target, arguments.min_size, arguments.checksum, arguments.verify)
+    options = Options(custom_ops=tuple(arguments.custom_ops))
+    job = Rewrite(given, target, arguments.min_size, arguments.checksum, arguments.verify, options)
     return 0 if rewrite_model(job, say) else 1

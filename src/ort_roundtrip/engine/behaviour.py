@@ -10,6 +10,7 @@ import onnx
 from ort_roundtrip.engine.record import Behaviour, Record
 from ort_roundtrip.engine.recorder import Recorder
 from ort_roundtrip.inputs.noise import random_nodes
+from ort_roundtrip.shapes.dimensions import fits, reused_names, shape_text
 from ort_roundtrip.shapes.types import dtype_name
 from ort_roundtrip.text import listed
 from ort_roundtrip.values.arrays import Array, Outputs, Sizes, arrays, unequal_axes
@@ -72,6 +73,13 @@ def _is_blank(array: Array) -> bool:
 
 def _warnings(record: Record, found: Behaviour, values: dict[str, list[Array]]) -> Iterator[str]:
     yield from record.source.warnings
+    model, feed = record.source.model, next(iter(record.feeds.values()))
+    yield from reused_names(model, {name: array.shape for name, array in feed.items()})
+    for value in model.graph.output:
+        for array in (a for a in values.get(value.name, ()) if not fits(value, a.shape)):
+            stated = f"output {value.name!r} is declared as {shape_text(value)}"
+            yield f"{stated}, but its node gives {list(array.shape)}"
+            break
     if found.unsteady:
         yield (
             f"the model is not deterministic ({', '.join(_random_operators(record))}): of "

@@ -52,6 +52,7 @@ def options_script(options: Options) -> list[str]:
         "options = ort.SessionOptions()",
         f"options.intra_op_num_threads = {options.threads}",
         f"options.graph_optimization_level = {level_constant(options.level)}",
+        *(f"options.register_custom_ops_library({path!r})" for path in options.custom_ops),
         *(config_line(key, value) for key, value in config.items()),
         *(
             f"options.add_free_dimension_override_by_{by}({label!r}, {size})"

@@ -12,6 +12,7 @@ from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.containers import derived_parts, fed_as, rounded_to
 from ort_roundtrip.inputs.files import named, read_inputs
 from ort_roundtrip.inputs.sizes import Layout, choose_shapes, is_mask
+from ort_roundtrip.inputs.tables import fit_to_pipeline
 from ort_roundtrip.inputs.uses import Uses
 from ort_roundtrip.shapes.dimensions import fed_inputs, is_container
 from ort_roundtrip.values.arrays import Array, is_part
@@ -30,7 +31,8 @@ def derive_inputs(
 ) -> dict[str, Array]:
     """Return a feed. `sizes` are the batch, the sequence and the KV cache, unless `given` says.
 
-    A single size stands for every dimension that no weight decides.
+    A single size stands for every dimension that no weight decides. A fourth number tells apart
+    the sets that have the same sizes.
     """
     rng, uses = np.random.default_rng([seed, *sizes]), Uses(model)
     feeds = read_inputs(given, model)
@@ -53,13 +55,15 @@ def derive_inputs(
             inputs += tensors
             feeds |= keys
     dtypes = {value.name: _dtype_of(value) for value in inputs if value.name not in feeds}
-    layout = choose_shapes(model, inputs, uses, (shapes, dict(given.dims)), sizes)
+    layout = choose_shapes(model, inputs, uses, (shapes, dict(given.dims)), sizes[:3])
     _require_room(layout, dtypes)
     codes = {value.name: value.type.tensor_type.elem_type for value in inputs}
-    for name, dtype in dtypes.items():
-        array = np.asarray(_values(name, dtype, layout, uses, rng)).astype(dtype, copy=False)
-        feeds[name] = rounded_to(codes[name], array)
-    return feeds
+    drawn = {
+        name: np.asarray(_values(name, dtype, layout, uses, rng), dtype, order="C")
+        for name, dtype in dtypes.items()
+    }
+    fit_to_pipeline(model, uses, drawn, rng)
+    return feeds | {name: rounded_to(codes[name], array) for name, array in drawn.items()}
 
 
 def _dtype_of(value: onnx.ValueInfoProto) -> np.dtype[Any]:

@@ -1,9 +1,9 @@
-"""Read a user's own input values: an .npz file, or an ONNX test_data_set folder."""
+"""Read a user's own inputs and expected outputs: an .npz file, or an ONNX test_data_set folder."""
 
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from ort_roundtrip.values.arrays import Array, is_part
 from ort_roundtrip.values.models import ModelFile
 
 _HOW = "Save them with numpy.savez('inputs.npz', NAME=array), or give a test_data_set folder."
+_NO_PICKLES = "Save an array of Python strings, such as a pandas column, as array.astype(str)."
 
 
 def input_sets(given: ModelFile, with_outputs: bool = False) -> list[ModelFile]:
@@ -33,8 +34,11 @@ def input_sets(given: ModelFile, with_outputs: bool = False) -> list[ModelFile]:
     model = read_model(Path(given.path))
     sets: list[list[str]] = []
     taken: set[str] = set()
+    answered: set[str] = set()
     for path in (each for top in given.input_paths for each in _data_sets(top)):
-        names = set(_read(path, model))
+        inputs, outputs = _read(path, model)
+        names = {*inputs, *outputs}
+        answered.update([str(path)] if outputs and with_outputs else [])
         if not sets or names & taken:
             sets.append([])
             taken = set()
@@ -44,7 +48,7 @@ def input_sets(given: ModelFile, with_outputs: bool = False) -> list[ModelFile]:
         replace(
             given,
             inputs=tuple(paths) if paths[1:] else paths[0],
-            stored_outputs=with_outputs and any(any(_files(Path(p), "output")) for p in paths),
+            stored_outputs=not answered.isdisjoint(paths),
         )
         for paths in sets
     ]
@@ -54,7 +58,7 @@ def read_inputs(given: ModelFile, model: onnx.ModelProto) -> dict[str, Array]:
     """Read one set of inputs, by name and in the model's types. It need not hold every input."""
     feed: dict[str, Array] = {}
     for path in given.input_paths:
-        arrays = _read(_data_sets(path)[0], model)
+        arrays, _ = _read(_data_sets(path)[0], model)
         if twice := [name for name in arrays if name in feed]:
             raise InputError(f"{path} gives {twice[0]!r} a second time. Run one case for each set.")
         feed |= arrays
@@ -63,23 +67,16 @@ def read_inputs(given: ModelFile, model: onnx.ModelProto) -> dict[str, Array]:
 
 def read_outputs(given: ModelFile, model: onnx.ModelProto) -> dict[str, Any]:
     """Read the outputs that are stored with one set of inputs, as the worker would give them."""
-    fed, declared = read_inputs(given, model), list(model.graph.output)
+    fed = read_inputs(given, model)
     for value in fed_inputs(model):
         is_given = any(name == value.name or is_part(name, value.name) for name in fed)
         if not is_given and not value.type.HasField("optional_type"):
             raise InputError(
                 f"{named(given)} has stored outputs, but not the input {value.name!r} that they "
-                "came from. Add its input_N.pb."
+                "came from. Add it."
             )
-    outputs: dict[str, Any] = {}
-    for path in given.input_paths:
-        outputs |= _read_folder(_data_sets(path)[0], "output", declared)
-    if unknown := outputs.keys() - {value.name for value in declared}:
-        raise InputError(
-            f"{named(given)} holds {min(unknown)!r}, which is no output of the model. "
-            f"Its outputs: {listed(value.name for value in declared)}."
-        )
-    return outputs
+    stored = (_read(_data_sets(path)[0], model)[1] for path in given.input_paths)
+    return {name: value for outputs in stored for name, value in outputs.items()}
 
 
 def named(given: ModelFile) -> str:
@@ -92,28 +89,39 @@ def _data_sets(path: Path) -> list[Path]:
     return sorted(inside, key=lambda each: (len(each.name), each.name)) or [path]
 
 
-def _read(path: Path, model: onnx.ModelProto) -> dict[str, Array]:
-    names = [value.name for value in fed_inputs(model)]
+def _read(path: Path, model: onnx.ModelProto) -> tuple[dict[str, Array], dict[str, Any]]:
+    """Return the inputs and the expected outputs that a file or a folder holds."""
+    fed, results = fed_inputs(model), list(model.graph.output)
     try:
-        stored = (
-            _read_folder(path, "input", fed_inputs(model))
-            if path.is_dir()
-            else _read_npz(path, names)
-        )
+        if path.is_dir():
+            stored = _read_folder(path, "input", fed)
+            outputs = _read_folder(path, "output", results)
+        else:
+            stored, outputs = _read_npz(path, [value.name for value in fed]), {}
     except OSError as error:
         raise InputError(f"Cannot read the inputs in {path}: {error.strerror}.") from None
-    arrays = dict(part for name, value in stored.items() for part in parts_of(name, value))
-    if not arrays and not any(_files(path, "output")):
+    if not stored and not outputs:
         raise InputError(f"{path} holds no inputs. {_HOW}")
-    inputs = {value.name: value for value in model.graph.input}
-    for value in filter(is_container, model.graph.input):
-        inputs |= {name: value for name in arrays if is_part(name, value.name)}
-    if unknown := [name for name in arrays if name not in inputs]:
+    inputs, unknown = {}, [name for name in outputs if not _declaration(name, results)]
+    for name, array in (part for pair in stored.items() for part in parts_of(*pair)):
+        if value := _declaration(name, model.graph.input):
+            inputs[name] = _as_declared(name, array, value, path)
+        elif not path.is_dir() and (value := _declaration(name, results)):
+            outputs[name] = _as_declared(name, array, value, path)
+        else:
+            unknown.append(name)
+    if unknown:
         raise InputError(
-            f"{path} holds {unknown[0]!r}, which is no input of the model. "
-            f"Its inputs: {listed(names)}."
+            f"{path} holds {unknown[0]!r}, which is no input or output of the model. Its inputs: "
+            f"{listed(v.name for v in fed)}. Its outputs: {listed(v.name for v in results)}."
         )
-    return {name: _as_declared(name, array, inputs[name], path) for name, array in arrays.items()}
+    return inputs, outputs
+
+
+def _declaration(name: str, values: Iterable[onnx.ValueInfoProto]) -> onnx.ValueInfoProto | None:
+    """Return the value that has this name, or the sequence or map that has such a part."""
+    found = (v for v in values if v.name == name or (is_container(v) and is_part(name, v.name)))
+    return next(found, None)
 
 
 def _read_npz(path: Path, names: list[str]) -> dict[str, Array]:
@@ -124,7 +132,8 @@ def _read_npz(path: Path, names: list[str]) -> dict[str, Array]:
         with np.load(path, allow_pickle=False) as stored:
             arrays = {name: np.asarray(stored[name]) for name in stored.files}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} must hold arrays of numbers or text: {error}. {_HOW}") from None
+        remedy = _NO_PICKLES if "pickle" in str(error) else _HOW
+        raise InputError(f"{path} must hold arrays of numbers or text: {error}. {remedy}") from None
     # numpy numbers the arrays that it is given without names. A bundle lists their names.
     if "names" in arrays and "arr_0" in arrays:
         names = arrays.pop("names").ravel().tolist()
@@ -186,7 +195,7 @@ def _plain(value: Any) -> Any:
 
 
 def _as_declared(name: str, array: Array, value: onnx.ValueInfoProto, path: Path) -> Array:
-    """Convert an array to the input's declared type, or refuse if that would change its meaning."""
+    """Convert an array to its declared type, or refuse if that would change its meaning."""
     code = element_type(name, value)
     if (dtype := fed_as(code)) is None:
         raise InputError(

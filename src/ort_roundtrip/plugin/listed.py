@@ -15,7 +15,10 @@ from ort_roundtrip.workflows.check import check_model
 def assert_passes(roundtrip: Roundtrip, plan: Plan) -> None:
     said = list[str]()
     if not check_model(roundtrip._run, plan, said.append, seconds=0):
-        raise RoundtripFailed("\n".join(said).rstrip())
+        story = "\n".join(said).rstrip()
+        # pytest's summary shows only the first line.
+        verdicts = [line for line in story.splitlines() if "FAILED" in line]
+        raise RoundtripFailed("\n".join([*verdicts, "", story]).removeprefix("FAILED: "))
 
 
 class ListedModels(pytest.File):
@@ -26,7 +29,7 @@ class ListedModels(pytest.File):
             raise self.CollectError(plain(str(error))) from None
         for plan in plans:
             name = f"check[{plain(plan.label)}]"
-            yield _Check.from_parent(self, name=name, originalname="check", callobj=_test_of(plan))
+            yield _Check.from_parent(self, name=name, callobj=_test_of(plan))
 
 
 class _Check(pytest.Function):

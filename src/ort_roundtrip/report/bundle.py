@@ -178,7 +178,8 @@ def is_bundle(path: Path) -> bool:
     return (path / "bundle.json").is_file()
 
 
-def read_bundle(folder: Path) -> Bundle:
+def read_bundle(folder: Path, custom_ops: Sequence[str] = ()) -> Bundle:
+    """Read a bundle. It may be a stranger's, so only `custom_ops` are loaded, not its own."""
     if not is_bundle(folder):
         raise InputError(
             f"{folder} is not a bundle: it has no bundle.json. "
@@ -192,6 +193,11 @@ def read_bundle(folder: Path) -> Bundle:
             for index, sizes in enumerate(manifest["sizes"])
         }
         case = _with_its_own_files(decoded(manifest["case"], Case, folder / "bundle.json"), folder)
+        if case.options.custom_ops and not custom_ops:
+            raise InputError(
+                f"{folder} needs custom operators. Give their library with --custom-ops."
+            )
+        case = replace(case, options=replace(case.options, custom_ops=tuple(custom_ops)))
         finding = _with_typed_cost(decoded(manifest["finding"], Finding, folder / "bundle.json"))
         model = read_model(path)
         oracle = oracle_of(case, model)

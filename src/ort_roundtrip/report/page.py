@@ -10,6 +10,7 @@ import jinja2
 
 from ort_roundtrip.report import wording
 from ort_roundtrip.report.answer import answer_of
+from ort_roundtrip.report.layers import plot_of
 from ort_roundtrip.report.matrix import Matrix, Occurrence
 from ort_roundtrip.text import amount_text, counted, plain, seconds_text, shortened, size_text
 from ort_roundtrip.values.coverage import KERNEL, PASS, Coverage, Reach
@@ -41,6 +42,7 @@ def page_of(matrix: Matrix, out: Path) -> str:
         along_axis=_along_axis,
         along_wide_axis=_along_wide_axis,
         amount=amount_text,
+        layer_plot=plot_of,
     )
     coverage = Coverage()
     for run in matrix.runs:

@@ -124,23 +124,47 @@ def size_of(name: str, sizes: Mapping[str, int]) -> int | None:
 def requested_sizes(
     model: onnx.ModelProto, shapes: Shapes, dims: Mapping[str, int]
 ) -> dict[str, int]:
-    """Return the size that `dims` and `shapes` give each named dimension, or refuse a misfit."""
+    """Return the size that `dims` and `shapes` give each named dimension, or refuse a misfit.
+
+    A name that has several sizes in `shapes` gets none.
+    """
     inputs = {value.name: value for value in model.graph.input}
     if dims:
         _require_known(model, dims)
-    sizes = dict(dims)
     for name, shape in shapes.items():
         if name not in inputs:
             known = listed(f"{value.name} {shape_text(value)}" for value in fed_inputs(model))
             raise InputError(f"The model has no input {name!r}. Its inputs: {known or 'none'}.")
         _require_fit(inputs[name], shape)
-        for dim, size in zip(dims_of(inputs[name]), shape, strict=False):
-            if (label := name_of(dim)) and sizes.setdefault(label, size) != size:
+    sizes = dict(dims)
+    for label, by_size in _sizes_by_name(model, shapes).items():
+        for size, name in by_size.items():
+            if dims.get(label, size) != size:
                 raise InputError(
-                    f"Dimension {label!r} cannot be both {sizes[label]} and {size}, "
+                    f"Dimension {label!r} cannot be both {dims[label]} and {size}, "
                     f"as input {name!r} would have it. Give it one size."
                 )
+            if len(by_size) == 1:
+                sizes[label] = size
     return sizes
+
+
+def reused_names(model: onnx.ModelProto, shapes: Shapes) -> Iterator[str]:
+    """Yield a warning for each name that these input shapes give several sizes."""
+    for label, by_size in _sizes_by_name(model, shapes).items():
+        if len(by_size) > 1:
+            sizes = " and ".join(f"{size} in {name!r}" for size, name in by_size.items())
+            yield f"the inputs have one name, {label!r}, for different sizes: {sizes}"
+
+
+def _sizes_by_name(model: onnx.ModelProto, shapes: Shapes) -> dict[str, dict[int, str]]:
+    """Return the sizes of each named dimension, each with the first input that has it."""
+    found: dict[str, dict[int, str]] = {}
+    for value in model.graph.input:
+        for dim, size in zip(dims_of(value), shapes.get(value.name, ()), strict=False):
+            if label := name_of(dim):
+                found.setdefault(label, {}).setdefault(size, value.name)
+    return found
 
 
 def fix_inputs(model: onnx.ModelProto, shapes: Shapes, sizes: Mapping[str, int]) -> list[str]:

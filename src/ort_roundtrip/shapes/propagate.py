@@ -26,6 +26,7 @@ from ort_roundtrip.shapes.dimensions import (
     is_static,
     name_of,
     requested_sizes,
+    reused_names,
     size_of,
 )
 from ort_roundtrip.shapes.infer import adopt, inferred
@@ -59,7 +60,7 @@ def fix_and_propagate(
     model: onnx.ModelProto, folder: Path, shapes: Shapes, dims: Mapping[str, int]
 ) -> Propagation:
     """Fix the inputs, then write each size that follows. `folder` holds the data files."""
-    sizes = requested_sizes(model, shapes, dims)
+    sizes, reused = requested_sizes(model, shapes, dims), list(reused_names(model, shapes))
     before = _skeleton(model, folder)
     after = deepcopy(before)
     spared = fix_inputs(model, shapes, sizes)
@@ -75,7 +76,7 @@ def fix_and_propagate(
         "stale shapes were dropped, as the operators give others": stale,
     }
     lines = [f"these {what}: {listed(names)}" for what, names in warnings.items() if names]
-    return Propagation(lines, unproven, contradiction)
+    return Propagation([*reused, *lines], unproven, contradiction)
 
 
 def _skeleton(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:

@@ -1,6 +1,7 @@
 """Audit a model's external-data layout without running it, and name the accidents behind it."""
 
 import os
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from ort_roundtrip.storage.tensors import (
     checksum,
     chunks,
     is_external,
+    keys_of,
     prepacked_spans,
     read_file,
     span_of,
@@ -42,9 +44,9 @@ class Problem(NamedTuple):
     tensor: str = ""
 
     @property
-    def is_waste(self) -> bool:
-        """Tell whether the problem only costs space or time."""
-        return self.kind in ("unaligned", "unreferenced")
+    def is_warning(self) -> bool:
+        """Tell whether ORT runs the model all the same, and `rewrite` mends it."""
+        return self.kind in ("unaligned", "unreferenced", "overlap", "zero-length")
 
     @property
     def is_refusal(self) -> bool:
@@ -53,7 +55,7 @@ class Problem(NamedTuple):
 
     @property
     def is_damage(self) -> bool:
-        return not self.is_waste and not self.is_refusal
+        return not self.is_warning and not self.is_refusal
 
 
 def audit(model: onnx.ModelProto, folder: Path) -> list[Problem]:
@@ -72,7 +74,7 @@ def audit(model: onnx.ModelProto, folder: Path) -> list[Problem]:
     for location, spans in files.items():
         if not _is_address(location) and not leaves_folder(location):
             problems += _file_problems(folder, location, sorted(spans), listing)
-    return sorted(problems, key=lambda problem: problem.is_waste)
+    return sorted(problems, key=lambda problem: problem.is_warning)
 
 
 def _is_address(location: str) -> bool:
@@ -104,6 +106,9 @@ def _reference_problems(held: Held) -> Iterator[Problem]:
         yield Problem("outside", f"{name!r} points outside the folder: {span.location!r}", name)
     if span.length != size or size < 0:
         yield Problem("length", f"{name!r} has length {span.length}; its shape needs {size}", name)
+    if size and re.fullmatch("0+", keys_of(held.tensor).get("length", "")):
+        cause = f"which ORT takes to mean its own {size} bytes, and other tools may not"
+        yield Problem("zero-length", f"{name!r} has length 0, {cause}", name)
     if size > MIB and span.offset % PAGE:
         where = f"starts at unaligned offset {span.offset}, off a page boundary"
         yield Problem("unaligned", f"{name!r} is over 1 MiB and {where}", name)

@@ -58,7 +58,7 @@ def examine(path: Path) -> tuple[onnx.ModelProto, list[Problem]]:
         raise InputError(f"{path} {TOO_DEEP}")
     try:
         problems = audit(model, path.parent)
-        is_readable = all(problem.is_waste for problem in problems)
+        is_readable = all(problem.is_warning for problem in problems)
         for held in held_tensors(model):
             problems += _tensor_problems(held, path.parent)
         if is_readable:
@@ -66,7 +66,7 @@ def examine(path: Path) -> tuple[onnx.ModelProto, list[Problem]]:
         problems += refusals(model, path)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
-    return model, sorted(problems, key=lambda problem: problem.is_waste)
+    return model, sorted(problems, key=lambda problem: problem.is_warning)
 
 
 def _texts(model: onnx.ModelProto) -> Iterator[object]:

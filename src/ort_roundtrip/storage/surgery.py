@@ -34,6 +34,15 @@ def keep(items: Any, is_wanted: Callable[[Any], bool]) -> None:
             del items[index]
 
 
+def add_shape_outputs(graph: onnx.GraphProto, names: Iterable[str]) -> dict[str, str]:
+    """Make the shape of each of these values an output, and return those outputs' names."""
+    outputs = {name: f"{name}/ort-roundtrip/shape" for name in names}
+    for name, output in outputs.items():
+        graph.node.add(op_type="Shape", input=[name], output=[output])
+        graph.output.add(name=output)
+    return outputs
+
+
 def separate(body: Body, operators: Iterable[str]) -> None:
     """Put an Identity on each input of such nodes, which hides from them how it was made."""
     for index in reversed(range(len(body.node))):

@@ -66,7 +66,8 @@ def keys_of(tensor: TensorProto) -> dict[str, str]:
 def span_of(tensor: TensorProto) -> Span:
     keys = keys_of(tensor)
     try:
-        length = int(keys.get("length") or byte_size(tensor))
+        # As in ORT, a length of 0 stands for the tensor's own.
+        length = int(keys.get("length") or 0) or byte_size(tensor)
         return Span(keys.get("location", ""), int(keys.get("offset") or 0), length)
     except ValueError:
         raise InputError(f"The offset or length of {tensor.name!r} is no number: {keys}.") from None

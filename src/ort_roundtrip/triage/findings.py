@@ -96,6 +96,7 @@ class Findings:
             folder = write_bundle(out, failed, finding, repeats, row.explanation, is_of_ort, inline)
             row.bundle, row.case = folder.relative_to(out).as_posix(), case_text(failed.case)
             row.replay_options = self._replay_options(failed.runtime.provider)
+            row.replay_options += [f"--custom-ops={p}" for p in failed.case.options.custom_ops]
             row.repeats, row.shrunk = repeats, shrunk
             if runs_script:
                 row.script_fails = bool(inline) or script_shows(folder, failed)

@@ -15,6 +15,7 @@ from ort_roundtrip.triage.verdict import Verdict, as_failing
 from ort_roundtrip.user_models.model_case import leg_name, legs
 from ort_roundtrip.user_models.narration import difference_lines, tell
 from ort_roundtrip.user_models.plan import LEG_NAMES
+from ort_roundtrip.user_models.stale_shapes import require_true_shapes
 from ort_roundtrip.values.outcome import Finding
 from ort_roundtrip.values.rows import FindingRow
 from ort_roundtrip.values.steps import OrtSave
@@ -23,11 +24,13 @@ from ort_roundtrip.values.steps import OrtSave
 def conclude(run: Run, verdict: Verdict, say: Say) -> bool:
     """Count the case, say what is wrong with it, and return whether it passed."""
     outcome, record, case = verdict.outcome, verdict.record, verdict.record.case
+    finding, failed = outcome.finding, verdict.failed
+    if finding and failed and finding.fails and not finding.regression:
+        require_true_shapes(failed)
     if outcome.status != "failed" and (harmful := list(filter(_harms, verdict.known))):
         _fail_by_known_bug(run, verdict, harmful[0], say)
         return False
     run.count(case, outcome, "model")
-    finding = outcome.finding
     name = leg_name(case, finding.steps_begun if finding else record.steps_begun)
     if outcome.unsupported and not legs(record):
         run.publish()
@@ -46,9 +49,14 @@ def conclude(run: Run, verdict: Verdict, say: Say) -> bool:
         )
         tell(say, f"{name}: {what}", finding_text(case, finding), *_workarounds(run, finding))
         return True
-    measured = difference_lines(verdict.failed) if verdict.failed else ()
-    tell(say, f"{name}: FAILED, {finding.symptom}; narrowing it down", *measured, "")
-    filed = run.investigator.investigate(case, finding, "model").filed
+    measured = difference_lines(failed) if failed else ()
+    if failed and any(where.layers for where in failed.last.localized.values()):
+        # The two files differ, so no experiment on ORT can add to that.
+        tell(say, f"{name}: FAILED, {finding.symptom}", *measured, "")
+        filed = run.findings.file(finding, "model", case, failed, repeats=None)
+    else:
+        tell(say, f"{name}: FAILED, {finding.symptom}; narrowing it down", *measured, "")
+        filed = run.investigator.investigate(case, finding, "model").filed
     tell(say, filed.story, *_before_sharing(run, filed.row, record), "")
     for bug in (finding, *outcome.also):
         if entry := run.ledger.get(bug.known):
@@ -81,7 +89,8 @@ def _before_sharing(run: Run, row: FindingRow, record: Record) -> Iterator[str]:
     if row.bundle and not record.compares_two_files and not is_of_stored:
         yield "That bundle holds your model and inputs. To make one that you can post in public:"
         bundle = nearby(run.settings.out / row.bundle)
-        yield f"    {command_line('ort-roundtrip', 'reduce', bundle)}"
+        libraries = (f"--custom-ops={path}" for path in record.case.options.custom_ops)
+        yield f"    {command_line('ort-roundtrip', 'reduce', bundle, *libraries)}"
 
 
 def _workarounds(run: Run, finding: Finding) -> Iterator[str]:

@@ -20,7 +20,7 @@ from ort_roundtrip.storage.walk import held_tensors
 from ort_roundtrip.storage.writer import copy_data_files, shipping_layout
 from ort_roundtrip.text import listed
 from ort_roundtrip.triage.verdict import Triage, Verdict
-from ort_roundtrip.user_models.plan import LEG_NAMES
+from ort_roundtrip.user_models.plan import LEG_NAMES, Plan
 from ort_roundtrip.values.arrays import Sizes
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import ModelFile
@@ -29,7 +29,7 @@ from ort_roundtrip.values.steps import Externalize, FixShapes, OrtSave, Reload, 
 AS_GIVEN = "as given"
 WITHOUT_NOISE = "Again, with the random operators giving their mean, to compare the values too:"
 # Batch, sequence and cache sizes. Many models name a dimension that takes only some sizes.
-SIZES_TO_TRY: tuple[tuple[Sizes, ...], ...] = (
+_SIZES_TO_TRY: tuple[tuple[Sizes, ...], ...] = (
     ((1, 16, 7), (2, 29, 3)),
     ((1, 16, 7),),
     ((1, 128, 7),),
@@ -38,15 +38,23 @@ SIZES_TO_TRY: tuple[tuple[Sizes, ...], ...] = (
 _THRESHOLD_FOR_TINY_MODELS = 128
 
 
-def model_cases(
-    given: ModelFile, runtimes: Runtimes, seed: int, options: Options, skipped: Collection[str] = ()
-) -> Iterator[Case]:
+def sizes_to_try(samples: int | None) -> list[tuple[Sizes, ...]]:
+    """Return each choice of sizes, repeated with other values until it has so many sets."""
+
+    def sample(sets: tuple[Sizes, ...], number: int) -> Sizes:
+        sizes = sets[number % len(sets)]
+        return sizes if number < len(sets) else (*(sizes * 3)[:3], number)
+
+    return [tuple(sample(sets, n) for n in range(samples or len(sets))) for sets in _SIZES_TO_TRY]
+
+
+def model_cases(plan: Plan, runtimes: Runtimes, seed: int) -> Iterator[Case]:
     """Yield the model's round trip at each set of sizes that is worth a try."""
-    model = read_model(Path(given.path))
+    model = read_model(Path(plan.model.path))
     is_dynamic = not all(is_static(value) or is_container(value) for value in fed_inputs(model))
-    skipped = [*skipped, *[FixShapes.tag] * (not is_dynamic)]
-    for sizes in SIZES_TO_TRY if is_dynamic else SIZES_TO_TRY[:1]:
-        yield Case(given, _steps(model, sizes, skipped, runtimes), options, seed)
+    skipped = [*plan.skipped, *[FixShapes.tag] * (not is_dynamic)]
+    for sizes in sizes_to_try(plan.samples)[: None if is_dynamic else 1]:
+        yield Case(plan.model, _steps(model, sizes, skipped, runtimes), plan.options, seed)
 
 
 @contextmanager
@@ -65,14 +73,14 @@ def first_that_runs(
                 yield verdict
                 return
     # The refusal of one usual set of sizes is the easiest to read.
-    raise refusals[max(len(refusals) - len(SIZES_TO_TRY) + 1, 0)]
+    raise refusals[max(len(refusals) - len(_SIZES_TO_TRY) + 1, 0)]
 
 
 def sizes_taken(
     given: ModelFile, triage: Triage, seed: int, *preferred: tuple[Sizes, ...]
 ) -> tuple[Sizes, ...]:
     """Return the first sizes that the model runs on."""
-    tries = (Reload(sizes=sizes) for sizes in (*preferred, *SIZES_TO_TRY))
+    tries = (Reload(sizes=sizes) for sizes in (*preferred, *_SIZES_TO_TRY))
     with first_that_runs(
         (Case(given, (r,), Options("off"), seed) for r in tries), triage
     ) as verdict:

@@ -1,9 +1,11 @@
 """How a user wants one model checked, as the command line or their pyproject.toml says."""
 
 import math
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.values.case import Options
@@ -26,6 +28,7 @@ MEASURES = {
 }
 STEP_SECONDS = 20
 MOST_THREADS = 1024
+_MOST_SAMPLES = 1000
 
 # With the names that ORT's constants and its own tools have for them.
 _LEVELS = {
@@ -47,6 +50,8 @@ class Plan:
     budgets: Mapping[str, float] = field(default_factory=dict)
     # What tells it from the others of its run. Empty if it is alone.
     label: str = ""
+    # How many sets of inputs to derive, if the user said.
+    samples: int | None = None
 
     def again(self, model: ModelFile) -> "Plan":
         """Return the plan for other inputs or a copy of the model, which would cost the same."""
@@ -78,6 +83,19 @@ def step_named(text: str) -> str:
 def threads_of(count: int) -> int:
     if not 0 <= count <= MOST_THREADS:
         raise InputError(f"{count} is no number of threads from 0 to {MOST_THREADS}")
+    return count
+
+
+def library_at(text: str) -> str:
+    """Return the absolute path of a custom-operator library, as the worker has its own folder."""
+    if not os.path.isfile(path := Path(text).expanduser()):  # noqa: PTH113 (false for odd names)
+        raise InputError(f"{text!r} is no file, so it is no custom-operator library")
+    return str(path.absolute())
+
+
+def samples_of(count: int) -> int:
+    if not 1 <= count <= _MOST_SAMPLES:
+        raise InputError(f"{count} is no number of samples from 1 to {_MOST_SAMPLES}")
     return count
 
 

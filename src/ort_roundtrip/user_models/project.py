@@ -10,7 +10,15 @@ import msgspec
 from msgspec import Meta
 
 from ort_roundtrip.errors import InputError
-from ort_roundtrip.user_models.plan import Plan, level_named, limit_of, step_named, threads_of
+from ort_roundtrip.user_models.plan import (
+    Plan,
+    level_named,
+    library_at,
+    limit_of,
+    samples_of,
+    step_named,
+    threads_of,
+)
 from ort_roundtrip.values.case import Options
 from ort_roundtrip.values.files import read_text
 from ort_roundtrip.values.models import ModelFile
@@ -33,7 +41,7 @@ class _Budgets(msgspec.Struct, forbid_unknown_fields=True, rename="kebab"):
     size_mb: _Budget | None = None
 
 
-class _Model(_Limits):
+class _Model(_Limits, rename="kebab"):
     path: str
     name: str = ""
     dims: dict[str, _Size] = msgspec.field(default_factory=dict)
@@ -43,6 +51,8 @@ class _Model(_Limits):
     level: str | int = Options.level
     threads: int = Options.threads
     config: dict[str, str | int | bool] = msgspec.field(default_factory=dict)
+    custom_ops: str | tuple[str, ...] = ()
+    samples: int | None = None
     skip: str | tuple[str, ...] = ()
     budgets: _Budgets = msgspec.field(default_factory=_Budgets)
 
@@ -100,7 +110,10 @@ def _plan(entry: _Model, folder: Path) -> Plan:
     )
     config = {key: str(int(v) if isinstance(v, bool) else v) for key, v in entry.config.items()}
     options = Options(
-        level_named(str(entry.level)), config=(*config.items(),), threads=threads_of(entry.threads)
+        level_named(str(entry.level)),
+        config=(*config.items(),),
+        threads=threads_of(entry.threads),
+        custom_ops=tuple(library_at(place(path)) for path in _several(entry.custom_ops)),
     )
     return Plan(
         model.with_tolerances(limits),
@@ -108,6 +121,7 @@ def _plan(entry: _Model, folder: Path) -> Plan:
         frozenset(map(step_named, _several(entry.skip))),
         {key: most for key, most in msgspec.to_builtins(entry.budgets).items() if most},
         entry.name or entry.path,
+        None if entry.samples is None else samples_of(entry.samples),
     )
 
 

@@ -30,6 +30,8 @@ class Options(Value):
     disabled: tuple[str, ...] = ()
     # Whether the memory planner may give one buffer to several values in turn.
     memory_reuse: bool = True
+    # The paths of custom-operator libraries.
+    custom_ops: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)

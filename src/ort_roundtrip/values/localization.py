@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any
 
-from ort_roundtrip.text import listed
+from ort_roundtrip.text import counted, listed
+from ort_roundtrip.values.rows import LayerRow
 
-_PLAIN_ROUNDING = 1e-5
+PLAIN_ROUNDING = 1e-5
+_MOST_RANKED = 5
 NOT_IN_THE_GRAPH = (
     "No region is wrong, but run one by one they do not give these outputs. So the cause is not "
     "in the optimized graph, but in how the session runs it."
@@ -64,6 +67,9 @@ class Localization:
     remark: str = ""
     # How far apart the outputs are, as a share of the largest.
     apart: float = 0.0
+    # Between two files: the second's regions and the weights, each by its error, the worst first.
+    layers: tuple[LayerRow, ...] = ()
+    weights: tuple[tuple[str, float], ...] = ()
     # What the second graph gave.
     outputs: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -74,12 +80,14 @@ class Localization:
     @property
     def is_amplified(self) -> bool:
         """Whether the difference has grown past what one node's rounding gives."""
-        return self.apart > _PLAIN_ROUNDING
+        return self.apart > PLAIN_ROUNDING
 
     def sentences(self) -> Iterator[str]:
         if self.wrong:
-            yield f"The first wrong region ends at {self.wrong}: on the same inputs, {self.how}"
-            yield f"Its nodes: {listed(f'{kind} {name!r}' for kind, name in self.wrong.nodes)}"
+            if self.how:
+                yield f"The first wrong region ends at {self.wrong}: on the same inputs, {self.how}"
+                yield f"Its nodes: {listed(f'{kind} {name!r}' for kind, name in self.wrong.nodes)}"
+            yield from self._ranking()
             return
         if self.unexplained:
             yield self.unexplained
@@ -97,3 +105,22 @@ class Localization:
                 f"8-bit products saturate on this CPU, first at {self.saturated[0]}. "
                 "`--config session.x64quantprecision=1` avoids that, as do weights of 7 bits."
             )
+
+    def _ranking(self) -> Iterator[str]:
+        erring = [layer for layer in self.layers if layer.error > PLAIN_ROUNDING]
+        apart = [repr(layer.nodes[0]) for layer in erring if layer.stands_out]
+        if rest := [layer.error for layer in erring[len(apart) :]]:
+            noise = f"an error of at most {rest[0]:.2g}, and typically {median(rest):.2g}"
+            if apart:
+                yield f"Look at {listed(apart)}. The other regions that differ add {noise}."
+            else:
+                yield f"No region stands out. Those that differ add {noise}."
+        if erring:
+            share = f"{len(erring)} of {counted(len(self.layers), 'region')}"
+            yield f"On the same inputs, B differs in {share}. The worst, by relative L2 error:"
+        for layer in erring[:_MOST_RANKED]:
+            more = f" and {counted(len(layer.nodes) - 1, 'more node')}" if layer.nodes[1:] else ""
+            yield f"    {layer.error:<9.2g}{layer.nodes[0]}{more}"
+        if self.weights:
+            yield "The weights that differ most, after dequantizing:"
+        yield from (f"    {error:<9.2g}{name}" for name, error in self.weights[:_MOST_RANKED])

@@ -14,7 +14,15 @@ from ort_roundtrip.values.coverage import Coverage, Reach
 from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import read_document
 from ort_roundtrip.values.outcome import Status
-from ort_roundtrip.values.rows import Build, Count, FindingRow, SizeRow, SweepRow, TimingRow
+from ort_roundtrip.values.rows import (
+    Build,
+    Count,
+    FindingRow,
+    LayerRow,
+    SizeRow,
+    SweepRow,
+    TimingRow,
+)
 
 REPORT_FORMAT = 1
 COVERAGE_FORMAT = 1
@@ -36,6 +44,7 @@ class Report(msgspec.Struct):
     timings: list[TimingRow] = []
     costs: list[SizeRow] = []
     sweep: SweepRow | None = None
+    layers: list[LayerRow] = []
     # Bugs that the ledger has for this release or the baseline, and whose case passes here.
     fixed_here: list[str] = []
     # How many cases passed here and failed on the baseline, by what went wrong there.

@@ -107,6 +107,17 @@ class SizeRow(_Ratio):
         return self._sentence("", *self.amounts)
 
 
+class LayerRow(msgspec.Struct):
+    """A region of the second model of a `compare`, with the error that it adds."""
+
+    nodes: list[str]
+    error: float
+    # Its place among the regions, from the inputs on.
+    depth: Count = 0
+    # It adds far more than the other regions do.
+    stands_out: bool = False
+
+
 class SweepRow(msgspec.Struct):
     """What a cost sweep between two runtimes covered."""
 

@@ -29,7 +29,7 @@ from ort_roundtrip.user_models.model_case import (
     legs,
     model_cases,
 )
-from ort_roundtrip.user_models.plan import STEP_SECONDS
+from ort_roundtrip.user_models.plan import STEP_SECONDS, Plan
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.outcome import TIMES, Finding
@@ -53,14 +53,14 @@ class Bisection:
             self._compare_with_good()
         return self._follow(bundle.case, bundle.source, bundle.finding)
 
-    def of_model(self, given: ModelFile) -> Boundary:
+    def of_model(self, given: ModelFile, options: Options) -> Boundary:
         """Follow the first of these that tells the two releases apart: the round trip, the
         outputs against the good release's, the speed against the good release's.
         """
         good, bad = self._good, self._bad
         untouched = []
         for each in input_sets(given):
-            whole, finding = self._round_trip(each)
+            whole, finding = self._round_trip(each, options)
             if finding:
                 self._say(f"Following the round trip, which fails on {bad}.")
                 # A fault in a later step must not keep a release from counting as good.
@@ -82,11 +82,11 @@ class Bisection:
             )
         return self._published(bisect(is_slower, good, bad))
 
-    def _round_trip(self, given: ModelFile) -> tuple[Case, Finding | None]:
+    def _round_trip(self, given: ModelFile, options: Options) -> tuple[Case, Finding | None]:
         """Return the case of `check`, and a finding of the bad release that the good one lacks."""
         good = self._good
         with self._run(good) as run:
-            cases = model_cases(given, run.runtimes, self._settings.seed, Options())
+            cases = model_cases(Plan(given, options), run.runtimes, self._settings.seed)
             with first_that_runs(cases, run.triage) as verdict:
                 whole = verdict.record.case
                 on_good, has_run = verdict.outcome, bool(legs(verdict.record))

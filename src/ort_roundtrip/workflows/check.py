@@ -40,7 +40,7 @@ def check_model(run: Run, plan: Plan, say: Say, seconds: float, keep: bool = Fal
 def _check_on_one_set(
     run: Run, plan: Plan, say: Say, seconds: float = 0, keep: bool = False
 ) -> bool:
-    cases = model_cases(plan.model, run.runtimes, run.settings.seed, plan.options, plan.skipped)
+    cases = model_cases(plan, run.runtimes, run.settings.seed)
     with first_that_runs(cases, run.triage, lambda record: narrate(run, record, say)) as verdict:
         run.count_nodes(verdict.record)
         record = verdict.record

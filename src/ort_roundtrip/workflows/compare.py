@@ -10,11 +10,12 @@ import onnx
 
 from ort_roundtrip.checks.compare import differences, exactly
 from ort_roundtrip.checks.constants import changed_constants
+from ort_roundtrip.checks.regions.layers import between_files
 from ort_roundtrip.checks.regions.sides import OBSTACLES, original
-from ort_roundtrip.checks.regions.walk import localize
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.inputs.files import input_sets, named
+from ort_roundtrip.shapes.casts import cast_like
 from ort_roundtrip.shapes.dimensions import dims_of, fed_inputs, is_free, is_static, name_of
 from ort_roundtrip.shapes.types import dtype_name
 from ort_roundtrip.storage.intake import read_sound_model
@@ -25,15 +26,16 @@ from ort_roundtrip.triage.run import Run
 from ort_roundtrip.user_models.conclusion import conclude
 from ort_roundtrip.user_models.costs import Costing
 from ort_roundtrip.user_models.model_case import (
-    SIZES_TO_TRY,
     WITHOUT_NOISE,
     first_that_runs,
     leg_name,
     quiet_copy,
+    sizes_to_try,
 )
 from ort_roundtrip.user_models.narration import narrate, tell
 from ort_roundtrip.user_models.plan import Plan
 from ort_roundtrip.values.case import Case
+from ort_roundtrip.values.localization import Localization
 from ort_roundtrip.values.models import ModelFile
 from ort_roundtrip.values.outcome import Finding
 from ort_roundtrip.values.steps import Reload, Substitute
@@ -44,7 +46,7 @@ _MOST_SHOWN = 5
 def compare_models(run: Run, plan: Plan, other: Path, say: Say, seconds: float) -> bool:
     """Return whether `other` computes what the plan's model does."""
     with Stamp(Path(plan.model.path)).held(), Stamp(other).held():
-        first, *rest = input_sets(_fitting_both(plan.model, other), with_outputs=True)
+        first, *rest = input_sets(_fitting_both(plan.model, other, say), with_outputs=True)
         if not _on_one_set(run, replace(plan, model=first), other, say, seconds):
             return False
         for each in rest:
@@ -55,12 +57,17 @@ def compare_models(run: Run, plan: Plan, other: Path, say: Say, seconds: float) 
 
 
 def _on_one_set(run: Run, plan: Plan, other: Path, say: Say, seconds: float = 0) -> bool:
-    steps = ((Reload(sizes=s), Substitute(str(other)), Reload(sizes=s)) for s in SIZES_TO_TRY)
+    reloads = (Reload(sizes=sizes) for sizes in sizes_to_try(plan.samples))
+    steps = ((reload, Substitute(str(other)), reload) for reload in reloads)
     cases = (Case(plan.model, each, plan.options, run.settings.seed) for each in steps)
     with first_that_runs(cases, run.triage, lambda record: narrate(run, record, say)) as verdict:
         record, case = verdict.record, verdict.record.case
-        if record.is_complete and not record.last.localized:
-            tell(say, *(f"    {sentence}" for sentence in _where_they_part(record)))
+        traced = list(record.last.localized.values())
+        if record.is_complete and not traced and (where := _where_they_part(record)):
+            # Within its tolerance no region is wrong, so only their ranking is told.
+            traced = [replace(where, how="")]
+            tell(say, *(f"    {sentence}" for sentence in traced[0].sentences()))
+        run.report.layers = next(([*t.layers] for t in traced if t.layers), run.report.layers)
         has_passed = conclude(run, verdict, say)
         if record.steps_begun == len(case.steps) and record.last.outputs:
             if has_passed:
@@ -109,7 +116,7 @@ def _tolerance_advice(record: Record) -> Iterator[str]:
         yield "B is in float16, so it is meant to differ. Say by how much, as with --rtol 0.01."
 
 
-def _where_they_part(record: Record) -> Iterator[str]:
+def _where_they_part(record: Record) -> Localization | None:
     """Trace outputs that differ within their tolerance, which no check had to do."""
     runtime = record.runtime
     unsteady = record.behaviour.unsteady
@@ -118,20 +125,16 @@ def _where_they_part(record: Record) -> Iterator[str]:
             ours, theirs = (original(record, s, runtime) for s in (record.untouched, record.stage))
             names = [name for name in got if name not in unsteady]
             with suppress(*OBSTACLES):
-                found = localize(ours, theirs, record.feeds[sizes], names, None)
-                if found.wrong:
-                    yield f"They first differ at {found.wrong}: on the same inputs, {found.how}"
-                else:
-                    yield from found.sentences()
-            return
+                return between_files(ours, theirs, record.feeds[sizes], names)
+    return None
 
 
-def _fitting_both(given: ModelFile, other: Path) -> ModelFile:
+def _fitting_both(given: ModelFile, other: Path, say: Say) -> ModelFile:
     """Return the first model's description, with the sizes that the other file has fixed."""
-    ours, theirs = (
-        {value.name: value for value in fed_inputs(read_sound_model(path)[0])}
-        for path in (Path(given.path), other)
-    )
+    first, second = (read_sound_model(path)[0] for path in (Path(given.path), other))
+    if cast := cast_like(second, first):
+        say(f"B has other float types than A, so these are cast: {listed(cast)}")
+    ours, theirs = ({value.name: value for value in fed_inputs(m)} for m in (first, second))
     if (kinds := _kinds(ours)) != (others := _kinds(theirs)):
         raise InputError(
             f"The two models cannot get the same inputs. {given.path} takes {listed(kinds)}, and "

@@ -27,6 +27,7 @@ from ort_roundtrip.storage.intake import read_sound_model, refusals
 from ort_roundtrip.storage.publish import publish, require_fit
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.references import Stamp
+from ort_roundtrip.storage.surgery import add_shape_outputs
 from ort_roundtrip.storage.tensors import byte_size, is_external
 from ort_roundtrip.storage.walk import bodies, held_tensors
 from ort_roundtrip.storage.writer import shipping_layout, write_external, write_without_weights
@@ -48,7 +49,6 @@ _MOST_NODES_TO_RUN = 20_000
 _PATIENCE_SECONDS = 600
 # For the dimensions that stay free: a batch, a sequence and a cache, or else all ones.
 _SIZES_TO_TRY = ((2, 16, 7), (1,))
-_PROBE = "/ort-roundtrip/shape"
 
 
 class Rewrite(NamedTuple):
@@ -57,6 +57,7 @@ class Rewrite(NamedTuple):
     min_size: int
     checksum: bool
     verify: bool
+    options: Options
 
 
 class _Differs(Exception):
@@ -125,7 +126,7 @@ def _fix_shapes(model: onnx.ModelProto, job: Rewrite, say: Say) -> None:
             if contradiction:
                 raise refusal from None
             say(f"warning: no outputs were compared, because {obstacle}")
-            say(_load_graph(model, Path(given.path), runtime, scratch))
+            say(_load_graph(model, job, runtime, scratch))
     if contradiction:
         say(f"warning: only the inputs are fixed, as shape inference wrongly says: {contradiction}")
 
@@ -147,11 +148,12 @@ def _run_both(
         return str(scratch / name)
 
     given = replace(job.source, path=staged(read_model(source), "source/model.onnx"))
-    reload = Reload(sizes=(_hold_to_kernels(model.graph, given, runtime, say),))
-    steps = (Substitute(staged(deepcopy(model), "result/model.onnx")), reload)
+    sizes = _hold_to_kernels(model.graph, job._replace(source=given), runtime, say)
+    steps = (Substitute(staged(deepcopy(model), "result/model.onnx")), Reload(sizes=(sizes,)))
     # The optimizer may fail on the source itself, which is no reason to refuse the result.
     for level in ("all", "basic", "off"):
-        with run_case(Case(given, steps, Options(level)), Runtimes(runtime, runtime)) as record:
+        case = Case(given, steps, replace(job.options, level=level))
+        with run_case(case, Runtimes(runtime, runtime)) as record:
             failures = (each.failure.message for each in record.at_failures())
             fault = record.unsupported or next(failures, "")
             if not record.steps_begun:
@@ -166,13 +168,11 @@ def _run_both(
     raise _CannotRun(f"the source does not run here: {headline(fault)}")
 
 
-def _hold_to_kernels(
-    fixed: onnx.GraphProto, source: ModelFile, runtime: Runtime, say: Say
-) -> Sizes:
+def _hold_to_kernels(fixed: onnx.GraphProto, job: Rewrite, runtime: Runtime, say: Say) -> Sizes:
     """Free each shape in `fixed` that a run of the source refutes, and return that run's sizes."""
     makers = {name: node for node in fixed.node for name in node.output}
     values = [v for v in (*fixed.value_info, *fixed.output) if v.name in makers and has_rank(v)]
-    sizes, shapes = _measure_shapes({value.name for value in values}, source, runtime)
+    sizes, shapes = _measure_shapes({value.name for value in values}, job, runtime)
     refuted = []
     for value in values:
         if not fits(value, shape := shapes[value.name]):
@@ -186,35 +186,35 @@ def _hold_to_kernels(
 
 
 def _measure_shapes(
-    names: Collection[str], source: ModelFile, runtime: Runtime
+    names: Collection[str], job: Rewrite, runtime: Runtime
 ) -> tuple[Sizes, dict[str, list[int]]]:
     """Return the first sizes that the source runs at, and the shapes that these values have."""
+    source = job.source
     probe, path = read_model(Path(source.path)), Path(source.path).with_name("probe.onnx")
-    for name in names:
-        probe.graph.node.add(op_type="Shape", input=[name], output=[name + _PROBE])
-        probe.graph.output.add(name=name + _PROBE)
+    probes = add_shape_outputs(probe.graph, names)
     path.write_bytes(probe.SerializeToString())
     faults = []
     for sizes in _SIZES_TO_TRY:
         try:
-            outputs = _open(path, runtime, derive_inputs(probe, source, sizes, Case.seed))
+            outputs = _open(path, job, runtime, derive_inputs(probe, source, sizes, Case.seed))
         except InputError as error:
             # The remedies that follow the first sentence are options of `check`.
             faults.append(f"no inputs can be derived: {str(error).partition('. ')[0]}")
         except (WorkerFault, Unsupported) as fault:
             faults.append(f"the source does not run on derived inputs: {headline(str(fault))}")
         else:
-            return sizes, {name: outputs[name + _PROBE].tolist() for name in names}
+            return sizes, {name: outputs[each].tolist() for name, each in probes.items()}
     raise _CannotRun(faults[0])
 
 
-def _load_graph(model: onnx.ModelProto, source: Path, runtime: Runtime, scratch: Path) -> str:
+def _load_graph(model: onnx.ModelProto, job: Rewrite, runtime: Runtime, scratch: Path) -> str:
     """Have ORT load the fixed `model` without its weights, and return what that showed."""
+    source = Path(job.source.path)
 
     def fault_of(copy: onnx.ModelProto) -> str:
         write_without_weights(copy, source.parent, path := scratch / "graph.onnx")
         try:
-            _open(path, runtime, None)
+            _open(path, job, runtime, None)
         except (WorkerFault, Unsupported) as fault:
             return headline(str(fault))
         return ""
@@ -226,9 +226,9 @@ def _load_graph(model: onnx.ModelProto, source: Path, runtime: Runtime, scratch:
     raise _Differs(f"ORT does not load it: {fault}")
 
 
-def _open(path: Path, runtime: Runtime, feed: Feed | None) -> Any:
+def _open(path: Path, job: Rewrite, runtime: Runtime, feed: Feed | None) -> Any:
     """Load a model with nothing optimized or pre-packed, and return its outputs if it is fed."""
-    options = Options("off", prepacking=False, memory_reuse=False)
+    options = replace(job.options, level="off", prepacking=False, memory_reuse=False)
     opening = opening_script(runtime.provider, options, options_script(options))
     running = "result = None if feed is None else run(session, feed)"
     script = "\n".join([PRELUDE, *opening, running, CLOSE])

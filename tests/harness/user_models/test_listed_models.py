@@ -43,8 +43,11 @@ def test_check_and_pytest_hold_each_model_to_its_own_terms(command, shell):
 
     # pytest itself takes no byte order mark.
     Path("pyproject.toml").write_text(PROJECT)
-    ran = shell.pytest()
+    ran = shell.pytest("--junitxml=junit.xml", env={"COLUMNS": 200})
     assert "1 failed, 1 passed" in ran.output
+    assert re.search(r"^FAILED pyproject.toml::check\[tight\] .*latency-ms", ran.output, re.M)
+    names = re.findall(r' name="(check.*?)"', Path("junit.xml").read_text(encoding="utf-8"))
+    assert names == ["check[mlp.onnxtxt]", "check[tight]"]
     assert ran.report["cases"]["passed"] == 2
 
 

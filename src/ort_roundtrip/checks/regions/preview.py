@@ -37,10 +37,12 @@ class Preview:
         if sum(map(self._ours.load_of, part.nodes)) > 2 * _MOST_BYTES:
             return
         feeds = [{name: values[name] for name in part.inputs} for values in (agreed, own)]
+        has_drifted = any(agreed[name] is not own[name] for name in part.inputs)
         # Each region then shows by itself what is wrong.
         with suppress(WorkerFault):
-            wanted, drifted = self._ours.run(self._ours.model(part, agreed, names), feeds)
+            runs = self._ours.run(self._ours.model(part, agreed, names), feeds[: 1 + has_drifted])
             seen = self._theirs.compute(names, got)
+            wanted, drifted = runs[0], runs[1] if has_drifted else seen
             for name in names:
                 if not _is_identical(wanted[name], seen[name]):
                     self.found[name] = None

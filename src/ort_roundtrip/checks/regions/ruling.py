@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ort_roundtrip.checks.compare import differences
 from ort_roundtrip.checks.flow import Flow
+from ort_roundtrip.checks.regions.layers import between_files
 from ort_roundtrip.checks.regions.sides import OBSTACLES, optimized, original
 from ort_roundtrip.checks.regions.walk import localize
 from ort_roundtrip.checks.rounding import Estimate
@@ -59,7 +60,7 @@ def _walk(
     if record.compares_two_files and record.stage.path != record.untouched.path:
         # Between two files, a different constant, attribute or operator is never rounding.
         other = original(record, record.stage, runtime)
-        between = localize(source, other, feed, names, None)
+        between = between_files(source, other, feed, names)
         if between.wrong:
             return between
         found = localize(other, tested, feed, names, config)

@@ -45,6 +45,7 @@ _MOST_NODES_UNSEARCHED = 6
 _BYTES_BETWEEN_SWEEPS = 1 << 26
 # A rise by less is not worth a word.
 _NOTABLE_RISE = 3
+_MOST_MEASURED = 1 << 16
 # Real layers sum thousands of products, in an order that each kernel chooses.
 _FLOAT = 1e-4
 
@@ -63,7 +64,7 @@ def localize(
     """
     feed = ours.by_input(feed)
     ours, theirs = ours.taking_branches(feed), theirs.taking_branches(feed)
-    return _Walk(ours, theirs, feed, outputs, config).to_the_end()
+    return Walk(ours, theirs, feed, outputs, config).to_the_end()
 
 
 def kernel_tolerance(maker: str, want: Array) -> Tolerance:
@@ -86,7 +87,7 @@ class _Suspect(NamedTuple):
     value: Any
 
 
-class _Walk:
+class Walk:
     def __init__(
         self,
         ours: Graph,
@@ -103,13 +104,15 @@ class _Walk:
         self._suspects: dict[str, _Suspect] = {}
         self._searched: set[str] = set()
         self._found, self._unswept, self._preview = Localization(), 0, Preview(ours, theirs)
-        needed = set(ours.part(outputs, feed).made)
-        inner = [
-            Pair(name, name)
-            for name in theirs.part(outputs, feed).made
-            if name in needed and name not in outputs and ours.maker(name) not in _NEVER_AN_END
-        ]
+        inner = [pair for pair in self._shared(feed) if pair.ours not in outputs]
         self._queue = deque(self._by_node([*inner, *(Pair(name, name) for name in outputs)]))
+
+    def _shared(self, feed: Values) -> Iterator[Pair]:
+        """Yield the values that the graphs share by name."""
+        needed = set(self._ours.part(self._outputs, feed).made)
+        for name in self._theirs.part(self._outputs, feed).made:
+            if name in needed and self._ours.maker(name) not in _NEVER_AN_END:
+                yield Pair(name, name)
 
     def _by_node(self, pairs: list[Pair]) -> Iterator[list[Pair]]:
         def place(pair: Pair) -> int:
@@ -136,15 +139,18 @@ class _Walk:
         return [each for each in found if each] if all(found) else []
 
     def _accept(self, pairs: list[Pair], identical: list[Identical]) -> dict[str, Any]:
-        names = [pair.ours for pair in pairs]
-        mine, other = self._ours.part(names, self._agreed), self._theirs.part(names, self._got)
+        mine, other = self._parts(pairs)
         before = self._drift_into(mine)
         self._found = replace(self._found, regions=self._found.regions + 1)
         for pair, (value, own) in zip(pairs, identical, strict=True):
             self._got[pair.ours] = self._agreed[pair.ours] = value
             self._own[pair.ours], self._unswept = own, self._unswept + value.nbytes
-            self._note_drift(Drift(_region(pair, mine, other), before, _drift(own, value)))
-        return {name: self._got[name] for name in names}
+            self._note_drift(Drift(region_of(pair, mine, other), before, _drift(own, value)))
+        return {pair.ours: self._got[pair.ours] for pair in pairs}
+
+    def _parts(self, pairs: list[Pair]) -> tuple[Part, Part]:
+        mine = self._ours.part((pair.ours for pair in pairs), self._agreed)
+        return mine, self._theirs.part((pair.theirs for pair in pairs), self._got)
 
     def _drift_into(self, mine: Part) -> float:
         return max((self._drift.get(name, 0.0) for name in mine.inputs), default=0.0)
@@ -152,8 +158,7 @@ class _Walk:
     def _compare(self, pairs: list[Pair]) -> dict[str, Any]:
         """Compare one region. Return its values in their graph, unless it had to be split."""
         our_names, their_names = [pair.ours for pair in pairs], [pair.theirs for pair in pairs]
-        mine = self._ours.part(our_names, self._agreed)
-        other = self._theirs.part(their_names, self._got)
+        mine, other = self._parts(pairs)
         got = self._theirs.compute(their_names, self._got)
         model = self._ours.model(mine, self._agreed, our_names)
         feeds = [
@@ -163,7 +168,7 @@ class _Walk:
         runs = self._ours.run(model, feeds[: 1 + bool(before)])
         wanted, own = runs[0], runs[-1]
         # A value of a type that cannot be fed ends no region, unless it is an output.
-        pairs = [p for p in pairs if p.ours in self._outputs or _is_tensor(got.get(p.theirs))]
+        pairs = [p for p in pairs if p.ours in self._outputs or is_tensor(got.get(p.theirs))]
         seen = {pair.ours: pair.seen(got[pair.theirs]) for pair in pairs}
         wanted = {name: wanted.get(name) for name in seen}
         differing = self._by_name(differences(wanted, seen, self._tolerance(wanted)), seen)
@@ -172,17 +177,17 @@ class _Walk:
         if differing:
             differing = self._beyond_rounding(model, feeds[0], wanted, seen)
         if differing and self._only_saturates(pairs, model, feeds[0], other):
-            region = _region(pairs[0], mine, other)
+            region = region_of(pairs[0], mine, other)
             self._found = replace(self._found, saturated=(*self._found.saturated, region))
             differing = {}
         if not differing:
             self._convict_if_diluted(mine, wanted, seen)
         self._found = replace(self._found, regions=self._found.regions + bool(pairs))
         for pair in pairs:
-            name, region = pair.ours, _region(pair, mine, other)
+            name, region = pair.ours, region_of(pair, mine, other)
             if name in differing:
                 self._suspect(pair, mine, region, differing[name], seen[name])
-            if _is_tensor(value := got[pair.theirs]):
+            if is_tensor(value := got[pair.theirs]):
                 self._got[pair.theirs] = value
                 self._unswept += value.nbytes
                 if name not in differing:
@@ -271,8 +276,8 @@ class _Walk:
         meant something else in their graph, they come no nearer.
         """
         suspects = {name: self._suspects[name] for name in mine.made if name in self._suspects}
-        theirs = {name: each.value for name, each in suspects.items() if _is_tensor(each.value)}
-        names = [n for n in seen if _is_tensor(seen[n]) and distance(wanted[n], seen[n])]
+        theirs = {name: each.value for name, each in suspects.items() if is_tensor(each.value)}
+        names = [n for n in seen if is_tensor(seen[n]) and distance(wanted[n], seen[n])]
         if not theirs or not names:
             return
         with suppress(WorkerFault):
@@ -313,7 +318,7 @@ class _Walk:
         self._got, self._unswept = {name: self._got[name] for name in theirs}, 0
 
 
-def _is_tensor(value: Any) -> bool:
+def is_tensor(value: Any) -> bool:
     return type(value) is np.ndarray
 
 
@@ -328,10 +333,14 @@ def _is_much_nearer(one: Array, other: Array, seen: Array) -> bool:
 
 def _drift(own: Array, seen: Array) -> float:
     is_equal = own is seen or np.array_equal(own, seen)
+    if not is_equal and own.shape == seen.shape and own.size > _MOST_MEASURED:
+        # This figure is only shown, and on every element it would take a third of a walk's time.
+        places = np.random.default_rng(0).integers(own.size, size=_MOST_MEASURED)
+        own, seen = own.take(places), seen.take(places)
     return 0.0 if is_equal else distance(own, seen) or float(np.finfo(np.float32).eps)
 
 
-def _region(pair: Pair, mine: Part, other: Part) -> Region:
+def region_of(pair: Pair, mine: Part, other: Part) -> Region:
     nodes = [node for node in mine.nodes if node.op_type != "Constant"]
     return Region(
         pair.ours,

@@ -34,6 +34,7 @@ _OPTIONS = {
     "config": "the config entry {}={}",
     "provider_options": "the provider option {}={}",
     "free_dimensions": "the override by {} {}:{}",
+    "custom_ops": "the path of the library {}",
 }
 
 
@@ -46,7 +47,7 @@ def with_plain_options(case: Case, fails: Callable[[Case], bool]) -> tuple[Case,
             if fails(fewer := replace(case, options=replace(case.options, **{field: rest}))):
                 case = fewer
             else:
-                left.append(wording.format(*entry))
+                left.append(wording.format(*entry if isinstance(entry, tuple) else [entry]))
     for at, field in [(at, f) for at, step in enumerate(case.steps) for f in step.open_axes]:
         steps, ours = list(case.steps), case.steps[at].axes()[field]
         if (name := getattr(steps[at], field)) not in ours:
