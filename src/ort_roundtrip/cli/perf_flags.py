@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from ort_roundtrip.cli.model_options import add_library_option, described, once_each
+from ort_roundtrip.cli.model_options import described, once_each
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.measure.figures import Loop
 from ort_roundtrip.settings import GATE_SEED, OPTIONS
@@ -84,7 +84,6 @@ def add_flags(parser: ArgumentParser) -> None:
     add("-o", type=_level, default=99, metavar="LEVEL", help="0, 1, 2, 3 or 99 (default: 99, all)")
     add("-x", type=_at_least(0), default=0, metavar="N", help="threads within an operator")
     add("-y", type=_at_least(0), metavar="N", help="threads of the parallel executor")
-    add_library_option(parser)
     add("-P", action="store_true", help="use the parallel executor")
     add("-e", metavar="PROVIDER", help="cpu (default), openvino, migraphx, cuda...")
     many = {"default": [], "action": "extend", "type": _pairs, "metavar": '"K|V K|V"'}

@@ -64,6 +64,8 @@ def _on_one_set(run: Run, plan: Plan, other: Path, say: Say, seconds: float = 0)
         record, case = verdict.record, verdict.record.case
         traced = list(record.last.localized.values())
         if record.is_complete and not traced and (where := _where_they_part(record)):
+            if where.how:
+                tell(say, f"    They first differ at {where.wrong}.")
             # Within its tolerance no region is wrong, so only their ranking is told.
             traced = [replace(where, how="")]
             tell(say, *(f"    {sentence}" for sentence in traced[0].sentences()))

@@ -143,7 +143,7 @@ def test_formulas_are_arithmetic_and_nothing_more(name, size):
         ("float[n, m] x", {"dims": (("k", 1),)}, "no dimension 'k'.*n, m"),
         ("float[n, 3] x", {"shapes": (("z", (1,)),)}, r"no input 'z'.*x \[n, 3\]"),
         ("float[n, 3] x", {"shapes": (("x", (1, 4)),)}, "contradicts"),
-        ("float[n, n] x", {"shapes": (("x", (1, 4)),)}, "both 1 and 4"),
+        ("float[n] x", {"dims": (("n", 1),), "shapes": (("x", (4,)),)}, "both 1 and 4"),
     ],
 )
 def test_what_cannot_be_guessed_or_met_is_named(inputs, given, words):

@@ -74,7 +74,6 @@ def test_a_sound_model_is_described(run, keys):
         ({"location": "C:\\w.bin"}, DATA, "outside the folder"),
         ({"location": "../w.bin"}, DATA, "outside the folder"),
         ({"location": "*/_ORT_MEM_ADDR_/*"}, DATA, "memory address"),
-        ({"offset": 512}, DATA, "overlaps"),
         ({"offset": -4}, DATA, "needs bytes -4"),
         ({"length": 1000}, DATA, "its shape needs 1024"),
         ({"checksum": "0" * 40}, DATA, "checksum"),

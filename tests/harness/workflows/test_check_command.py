@@ -81,7 +81,7 @@ def test_a_change_of_storage_gets_no_slack_but_that_of_rtol(check, plant):
     assert "It goes away with the weights inline" in output
     output = check(QUANTIZED, f"--ort={python}", "--rtol=1e-3")
     assert "y: 0.0005 apart (" in output
-    assert "absolute), cosine 1.000000, top-1 100.0% (allowed: 0.001)" in output
+    assert "cosine 1.000000, top-1 100.0% of 3 rows (allowed: 0.001)" in output
 
 
 def test_the_optimizers_own_error_excuses_nothing(check, plant):
@@ -126,7 +126,8 @@ def test_a_random_model_still_has_its_values_checked(check, plant, index, name):
 
 
 def test_a_runtime_that_is_random_by_itself_fails(check, plant):
-    python = plant(scaling("True", "1 + np.random.random()"))
+    # Noise in the copies that estimate rounding, which have more inputs, would count as rounding.
+    python = plant(scaling("len(session.get_inputs()) == 1", "1 + np.random.random()"))
     assert "has no random operator" in check(MLP, f"--ort={python}", code=1)
 
 
@@ -162,7 +163,7 @@ def test_sizes_that_the_model_refuses_are_given_up_or_asked_for(check):
     assert "inputs: x [1, 128]" in check(write(text % 128))
     output = check(write(text % 77), code=2)
     assert "x [1, 16]" in output
-    assert "--shape" in output
+    assert "--dim k=16" in output
     check("m.onnx", "--shape=x=7x11")
 
 

@@ -68,6 +68,16 @@ def test_sound_copy_passes_and_no_layer_stands_out(command, form):
     assert not any(row["stands_out"] for row in layers())
 
 
+def test_scale_that_is_moved_between_layers_is_not_taken_for_damage(command):
+    layer = "m# = Mul(v#, k#) n# = Neg(m#) [layer#] p# = MatMul(n#, w#)"
+    write("a.onnx", layer, k=np.ones((4, 1), "f"), w=WEIGHTS)
+    moved = np.float32([1, 8, 1, 1]).reshape(4, 1)
+    noise = np.float32(1 + np.random.default_rng(1).normal(0, 0.01, WEIGHTS.shape))
+    noise[3] *= 1.15
+    write("b.onnx", layer, k=moved, w=WEIGHTS * noise / moved[..., None])
+    assert "Look at 'layer3'." in command("compare", "a.onnx", "b.onnx", *QUICK, code=1)
+
+
 @pytest.mark.parametrize(("factor", "code"), [(1, 0), (1.5, 1)])
 def test_copy_that_takes_float16_gets_the_inputs_cast(command, factor, code):
     weights = np.float16(WEIGHTS * np.reshape([1, factor, 1, 1], (4, 1, 1)))

@@ -18,6 +18,7 @@ from ort_roundtrip.checks.regions.preview import Identical
 from ort_roundtrip.checks.regions.sides import OBSTACLES
 from ort_roundtrip.checks.regions.walk import Walk, is_tensor, localize, region_of
 from ort_roundtrip.checks.regions.weights import constants_of, relative_error, weight_errors
+from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.shapes.graph import Graph, Part, Values, reads
 from ort_roundtrip.values.arrays import Array, arrays
 from ort_roundtrip.values.localization import PLAIN_ROUNDING, Localization, Region
@@ -28,6 +29,8 @@ _CONVERTERS = ("QuantizeLinear", "DequantizeLinear")
 _ABSORBED = ("Relu", "Clip", *_CONVERTERS)
 # Regions stand out if they add so many times the error of the next, and are at most this share.
 _STANDING_OUT, _MOST_STANDING_OUT = 3, 0.25
+# A value with a larger error may be damaged, or may have another meaning in the second file.
+_FAR = 0.2
 
 
 def between_files(
@@ -50,6 +53,8 @@ class _Survey(Walk):
         self._rows: list[LayerRow] = []
         self._regions: list[Region] = []
         self._weights: dict[str, float] = {}
+        # For a value that is far from the first file's: the depths of the regions that moved it.
+        self._causes: dict[str, set[int]] = {}
         super().__init__(second, first, feed, outputs, None)
 
     def ranked(self, found: Localization) -> Localization:
@@ -58,9 +63,10 @@ class _Survey(Walk):
         errors = [row.error for row in rows if row.error > PLAIN_ROUNDING]
         for row in rows[: _standing_out(errors)]:
             row.stands_out = True
-        if errors[1:]:
+        worst = self._regions[rows[0].depth] if errors[1:] else None
+        if worst and found.wrong and not set(worst.nodes) <= set(found.wrong.nodes):
             # Where many regions differ, as after quantizing, the first of them says nothing.
-            found = replace(found, wrong=self._regions[rows[0].depth], how="")
+            found = replace(found, wrong=worst, how="")
         weights = sorted(self._weights.items(), key=lambda each: -each[1])
         return replace(found, layers=tuple(rows), weights=tuple(weights))
 
@@ -86,28 +92,36 @@ class _Survey(Walk):
                 yield Pair(name, stem)
 
     def _accept(self, pairs: list[Pair], identical: list[Identical]) -> dict[str, Any]:
-        self._note(pairs[0], *self._parts(pairs), 0.0)
+        mine, other = self._parts(pairs)
+        self._note(pairs[0], mine, other, 0.0)
+        self._causes |= {pair.ours: self._causes_of(mine) for pair in pairs}
         return super()._accept(pairs, identical)
+
+    def _causes_of(self, mine: Part) -> set[int]:
+        return {depth for name in mine.inputs for depth in self._causes.get(name, ())}
 
     def _compare(self, pairs: list[Pair]) -> dict[str, Any]:
         mine, other = self._parts(pairs)
         model = self._ours.model(mine, self._agreed, [pair.ours for pair in pairs])
-        (made,) = self._ours.run(model, [{name: self._agreed[name] for name in mine.inputs}])
+        feeds = [{name: each[name] for name in mine.inputs} for each in (self._agreed, self._own)]
+        causes, runs = self._causes_of(mine), []
+        with suppress(WorkerFault):
+            runs = self._ours.run(model, feeds) if causes else []
+        runs = runs or self._ours.run(model, feeds[:1])
         unknown = [*{pair.theirs: None for pair in pairs if pair.theirs not in self._got}]
         wanted = self._got | (self._theirs.compute(unknown, self._got) if unknown else {})
-        errors, shared = [], {}
-        for pair in pairs:
-            want, have = pair.seen(wanted[pair.theirs]), made[pair.ours]
-            if is_tensor(want) and is_tensor(have) and want.shape == have.shape:
-                shared[pair], have = _in_both_forms(want, have, model)
-            elif pair.ours not in self._outputs:
-                continue
-            each = zip(arrays({"": want}), arrays({"": have}), strict=False)
-            errors += [relative_error(one, another) for (_, one), (_, another) in each]
+        measured = [self._measure(pairs, wanted, made, model) for made in runs]
+        (errors, shared), own_error = measured[0], max(measured[-1][0], default=0.0)
         error = max(errors, default=0.0)
         if error > PLAIN_ROUNDING and self._split(pairs, mine, other):
             return {}
+        if error > _FAR and error > _STANDING_OUT * own_error:
+            # This region undoes what earlier ones did, as when a scale is moved between layers.
+            error = own_error
+            for depth in causes:
+                self._rows[depth].error = min(self._rows[depth].error, own_error)
         if errors:
+            causes |= {len(self._rows)} if error > _FAR else set()
             self._note(pairs[0], mine, other, error)
         if error and unknown:
             self._weights |= weight_errors(self._theirs.model(other, self._got, unknown), model)
@@ -115,7 +129,24 @@ class _Survey(Walk):
             self._agreed[pair.ours] = self._own[pair.ours] = value
             self._got[pair.theirs] = wanted[pair.theirs]
             self._unswept += value.nbytes
+            if own_error > _FAR:
+                self._own[pair.ours], self._causes[pair.ours] = runs[-1][pair.ours], causes
         return {}
+
+    def _measure(
+        self, pairs: list[Pair], wanted: Values, made: Values, region: ModelProto
+    ) -> tuple[list[float], dict[Pair, Array]]:
+        """Return the errors of a region's results, and the first file's values in their place."""
+        errors, shared = [], {}
+        for pair in pairs:
+            want, have = pair.seen(wanted[pair.theirs]), made[pair.ours]
+            if is_tensor(want) and is_tensor(have) and want.shape == have.shape:
+                shared[pair], have = _in_both_forms(want, have, region)
+            elif pair.ours not in self._outputs:
+                continue
+            each = zip(arrays({"": want}), arrays({"": have}), strict=False)
+            errors += [relative_error(one, another) for (_, one), (_, another) in each]
+        return errors, shared
 
     def _note(self, pair: Pair, mine: Part, other: Part, error: float) -> None:
         def rank(node: NodeProto) -> tuple[bool, int]:
