@@ -81,6 +81,8 @@ def workaround(entry: Entry) -> str:
 
 
 def link(entry: Entry) -> str:
+    if not entry.pinned_case.exists():
+        return entry.id
     return f"[{entry.id}](../{entry.pinned_case.relative_to(suite_root()).as_posix()})"
 
 
