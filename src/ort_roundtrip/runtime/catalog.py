@@ -10,16 +10,23 @@ from ort_roundtrip.generate.operators.typed import Operators
 from ort_roundtrip.generate.schemas import Catalog, catalog_from, described
 from ort_roundtrip.runtime.releases import newest_opset
 from ort_roundtrip.runtime.runtime import Runtime
+from ort_roundtrip.runtime.worker import WorkerFault
 
 _SECONDS = 120
 # A build may leave out the calls that list them.
-_CATALOG = """\
-from onnxruntime.capi import onnxruntime_pybind11_state as state
+_STATE = "from onnxruntime.capi import onnxruntime_pybind11_state as state"
+_SCHEMAS = f"""\
+{_STATE}
+Any = object
+{inspect.getsource(described)}
 schemas = getattr(state, 'get_all_operator_schema', list)()
-kernels = getattr(state, 'get_all_opkernel_def', list)()
-result = [described(each) for each in schemas if not each.deprecated], [
-    (f'{each.domain}.{each.op_name}'.lstrip('.'), *each.version_range, each.type_constraints)
-    for each in kernels if each.provider == provider
+result = [described(each) for each in schemas if not each.deprecated]
+"""
+_KERNELS = f"""\
+{_STATE}
+result = [
+    ((each.domain + '.' + each.op_name).lstrip('.'), *each.version_range, each.type_constraints)
+    for each in getattr(state, 'get_all_opkernel_def', list)() if each.provider == provider
 ]
 """
 _catalogs: dict[tuple[Path, str], Catalog] = {}
@@ -30,8 +37,12 @@ def catalog_of(runtime: Runtime) -> Catalog:
     """Return the runtime's schemas, and the kernels of its provider."""
     provider = runtime.provider.name
     if (key := (runtime.interpreter.path, provider)) not in _catalogs:
-        script = f"Any = object\n{inspect.getsource(described)}\n{_CATALOG}"
-        _catalogs[key] = catalog_from(*runtime.worker.call(script, _SECONDS, provider=provider))
+        try:
+            kernels = runtime.worker.call(_KERNELS, _SECONDS, provider=provider)
+        except WorkerFault:
+            # onnxruntime-openvino 1.24.1 dies of SIGSEGV when it is asked for its kernels.
+            kernels = []
+        _catalogs[key] = catalog_from(runtime.worker.call(_SCHEMAS, _SECONDS), kernels)
     return _catalogs[key]
 
 

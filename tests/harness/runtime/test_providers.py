@@ -8,6 +8,7 @@ import pytest
 from ort_roundtrip import Block, Case, Compile, Options, OrtSave, Recipe, Reload
 from ort_roundtrip.engine.record import Runtimes
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.runtime.catalog import catalog_of
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.triage.verdict import Triage
 
@@ -198,3 +199,12 @@ def test_whole_models_run_on_another_provider_only_with_a_baseline(shell, plant)
     assert "needs --ort-baseline" in shell.command(*words).output
     ran = shell.command(*words, f"--ort-baseline={python}")
     assert sum(ran.report["cases"].values()) == 1, ran.output
+
+
+def test_build_that_crashes_on_listing_its_kernels_still_gives_its_schemas(plant):
+    """onnxruntime-openvino 1.24.1 is such a build."""
+    fault = "ort.capi.onnxruntime_pybind11_state.get_all_opkernel_def = os.abort"
+    with open_runtime(str(plant(fault))) as runtime:
+        catalog = catalog_of(runtime)
+    assert "MatMul" in catalog.schemas
+    assert not catalog.kernels

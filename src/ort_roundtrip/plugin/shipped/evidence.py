@@ -13,6 +13,7 @@ from ort_roundtrip.engine.recorder import ask
 from ort_roundtrip.engine.sessions import session_script
 from ort_roundtrip.plugin import activate
 from ort_roundtrip.plugin.fixtures import Roundtrip, Trip
+from ort_roundtrip.runtime.catalog import kernels_of
 from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.storage.tensors import byte_size, is_external, prepacked_spans
 from ort_roundtrip.storage.walk import held_tensors
@@ -51,10 +52,6 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     is_timed = "timed_model" in getattr(item, "fixturenames", ())
     if is_timed and activate(item.config).run.runtimes.runtime.is_on_a_software_driver:
         pytest.skip("this would time the software driver, and not the provider")
-    if item.get_closest_marker("on_cpu_or_with_baseline"):
-        runtimes = activate(item.config).run.runtimes
-        if not (runtimes.runtime.provider.is_cpu or runtimes.are_two):
-            pytest.skip("needs --ort-baseline: only the CPU provider's faults here are listed")
     if marker := item.get_closest_marker("only_on"):
         runtime = activate(item.config).run.runtimes.runtime
         if runtime.provider.name not in (provider_named(name).name for name in marker.args):
@@ -64,6 +61,18 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
             runtime.provider.is_plugin or runtime.version.base_version not in SpecifierSet(releases)
         ):
             pytest.skip(f"needs a build of ORT {releases} that has {marker.args[0]} built in")
+    _skip_if_old_faults_are_unlisted(item)
+
+
+def _skip_if_old_faults_are_unlisted(item: pytest.Item) -> None:
+    is_of_operators = "single_operators" in getattr(item, "fixturenames", ())
+    if not (is_of_operators or item.get_closest_marker("on_cpu_or_with_baseline")):
+        return
+    runtimes = activate(item.config).run.runtimes
+    if not runtimes.are_two and not runtimes.runtime.provider.is_cpu:
+        pytest.skip("needs --ort-baseline: only the CPU provider's faults here are listed")
+    if not runtimes.are_two and is_of_operators and not kernels_of(runtimes.runtime):
+        pytest.skip("needs --ort-baseline: this build lists no kernels, so it gets other cases")
 
 
 @contextmanager
