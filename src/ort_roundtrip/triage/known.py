@@ -118,6 +118,8 @@ class Explainer:
             for entry in self._ledger.entries
             if any(map(entry.looks_like, readings)) and entry.is_in(failed.runtime)
         ]
+        # Memory errors go first, since any other cure may change their symptom by chance.
+        alike.sort(key=lambda entry: not entry.is_unsteady)
         facts = facts_of(failed, finding.facts) if alike else frozenset()
         return (entry for entry in alike if entry.fits(failed.case, finding, facts))
 
