@@ -7,6 +7,7 @@ releases: each model's times and peak memory on each minor release, as ratios to
 """
 
 import argparse
+import math
 import shlex
 import statistics
 import subprocess
@@ -16,8 +17,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack
+from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from ort_roundtrip.measure.timer import Measurement, Terms, race
 from ort_roundtrip.runtime.releases import RELEASES
 from ort_roundtrip.runtime.runtime import open_runtime
 from ort_roundtrip.search.timeable import ACROSS_RUNTIMES, ACROSS_STEPS
+from ort_roundtrip.settings import Settings
 from ort_roundtrip.values.outcome import TIMES
 
 CASES = {
@@ -38,31 +40,9 @@ RACED = ("decoder-4-bit-prompt", "decoder-4-bit-token", "convolutional-float32")
 # As many intervals share the risk as in a gate with a baseline, which times four kinds of step.
 COMPARISONS = len(TIMES) * (4 * len(ACROSS_STEPS) + len(ACROSS_RUNTIMES))
 FIRST_MINOR = 24
-
-
-class Rival(NamedTuple):
-    # The method of a session that is slowed, and by what share.
-    method: str
-    share: float
-    # In percent, as --ort-margin takes it.
-    margin: float = 5
-    # It takes part in one of so many trials.
-    one_in: int = 1
-
-    @property
-    def metrics(self) -> set[str]:
-        """The metrics on which `slower` counts as an alarm."""
-        return {"run" if self.method == "run" else "load"} if self.share else {*TIMES}
-
-
-# The identical runtime goes last, and is the next trial's stored run.
-RIVALS = {
-    "load +25%": Rival("__init__", 0.25, one_in=10),
-    "run +5%, margin 2": Rival("run", 0.05, margin=2, one_in=4),
-    "identical, margin 2": Rival("run", 0, margin=2, one_in=10),
-    "run +10%": Rival("run", 0.10),
-    "identical": Rival("run", 0),
-}
+# pytest-benchmark, and the runtime that loads 25% slower, take part in one of so many trials.
+PLAIN_ONE_IN, LOAD_ONE_IN = 5, 10
+MARGIN = Settings(Path()).margin
 SLOWDOWN = """
 import os, time
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -127,59 +107,63 @@ def run_plain_benchmark(python: Path, folder: Path, *flags: str) -> bool:
     return bool(done.returncode)
 
 
-def alarms(trials: int) -> bool:
+def alarms(trials: int, minutes: float, slowdown: float, margin: float) -> bool:
+    # Each has the method that is slowed, by what share, and the metrics that may raise its alarm.
+    rivals = {
+        "slower load": ("__init__", 0.25, {"load"}),
+        "slower run": ("run", slowdown / 100, {"run"}),
+        # It goes last, and is pytest-benchmark's stored run for the next time.
+        "identical": ("run", 0, {*TIMES}),
+    }
     raised: dict[tuple[str, str], list[bool]] = defaultdict(list)
-    seconds = defaultdict(list)
+    seconds, deadline = defaultdict(list), time.monotonic() + 60 * minutes
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         folder, pairs = Path(scratch), {}
         pythons = {
-            name: slowed_python(folder / f"runtime-{number}", rival.method, rival.share)
-            for number, (name, rival) in enumerate(RIVALS.items())
+            name: slowed_python(folder / name.replace(" ", "-"), method, share)
+            for name, (method, share, _) in rivals.items()
         }
         baseline = stack.enter_context(open_runtime(str(pythons["identical"])))
         for name, python in pythons.items():
             pairs[name] = Runtimes(stack.enter_context(open_runtime(str(python))), baseline)
         write_plain_benchmark(folder, pairs["identical"])
         run_plain_benchmark(pythons["identical"], folder, "--benchmark-autosave")
-        for trial in range(trials):
-            for name, rival in (each for each in RIVALS.items() if trial % each[1].one_in == 0):
-                started = time.monotonic()
-                found = raced(pairs[name], RACED, rival.margin)
+        for trial in takewhile(lambda _: time.monotonic() < deadline, range(1, trials + 1)):
+            for name, (method, share, metrics) in rivals.items():
+                if method != "run" and trial % LOAD_ONE_IN:
+                    continue
+                started, found = time.monotonic(), raced(pairs[name], RACED, margin)
                 seconds[name].append(time.monotonic() - started)
                 for model, measured in found.items():
-                    raised[name, model].append(bool(rival.metrics & {*measured.having("slower")}))
-                if rival.one_in == 1:
-                    flags = [
-                        "--benchmark-compare",
-                        f"--benchmark-compare-fail=mean:{rival.margin}%",
-                    ]
-                    flags += [] if rival.share else ["--benchmark-autosave"]
+                    raised[name, model].append(bool(metrics & {*measured.having("slower")}))
+                if method == "run" and trial % PLAIN_ONE_IN == 0:
+                    flags = ["--benchmark-compare", f"--benchmark-compare-fail=mean:{margin:g}%"]
+                    flags += [] if share else ["--benchmark-autosave"]
                     alarm = run_plain_benchmark(pythons[name], folder, *flags)
                     raised[name, "pytest-benchmark"].append(alarm)
-                verdicts = (
-                    f"{m.timing('run').ratio:.3f} {m.verdict('run')}" for m in found.values()
-                )
-                print(f"{trial + 1}, {name}: {', '.join(verdicts)}", flush=True)
+                runs = (f"{m.timing('run').ratio:.3f} {m.verdict('run')}" for m in found.values())
+                print(f"{trial}, {name}: {', '.join(runs)}", flush=True)
     for (name, model), each in raised.items():
         print(f"{name}, {model}: {sum(each)} alarms in {len(each)}")
     for name, took in seconds.items():
         print(f"{name}: the verdicts took {statistics.median(took):.1f} s, at most {max(took):.1f}")
     return all(
-        not any(raised["identical", model]) and statistics.mean(raised["run +10%", model]) >= 0.95
+        not any(raised["identical", model]) and statistics.mean(raised["slower run", model]) >= 0.95
         for model in RACED
     )
 
 
-def releases() -> bool:
+def print_releases() -> None:
     """Print a table, in which a time is bold if it is `slower`."""
     first, *later = {each.minor: each for each in RELEASES if each.minor >= FIRST_MINOR}.values()
     rows: dict[tuple[str, str], list[str]] = defaultdict(list)
     with open_runtime(str(first)) as baseline:
         for release in later:
             with open_runtime(str(release)) as runtime:
-                found = raced(Runtimes(runtime, baseline), CASES, Rival("run", 0).margin)
+                found = raced(Runtimes(runtime, baseline), CASES, MARGIN)
+            print(f"{release} is done", file=sys.stderr)
             for name, measured in found.items():
-                for metric in ("load", "run"):
+                for metric in TIMES:
                     mark = "**" * (measured.verdict(metric) == "slower")
                     rows[name, metric].append(f"{mark}{measured.timing(metric).ratio:.2f}{mark}")
                 old, new = map(max, *map(measured.sizes, ("load-memory", "run-memory")))
@@ -188,15 +172,20 @@ def releases() -> bool:
     print("|---" * (2 + len(later)) + "|")
     for (name, metric), cells in rows.items():
         print(f"| {name if metric == 'load' else ''} | {metric} | {' | '.join(cells)} |")
-    return True
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", nargs="?", choices=("alarms", "releases"), default="alarms")
     parser.add_argument("--trials", type=int, default=100)
-    arguments = parser.parse_args()
-    return 0 if (alarms(arguments.trials) if arguments.what == "alarms" else releases()) else 1
+    parser.add_argument("--minutes", type=float, default=math.inf, help="begin no trial after that")
+    parser.add_argument("--slowdown", type=float, default=10, help="of a run, in percent")
+    parser.add_argument("--margin", type=float, default=MARGIN, help="as --ort-margin")
+    given = parser.parse_args()
+    if given.what == "releases":
+        print_releases()
+        return 0
+    return 0 if alarms(given.trials, given.minutes, given.slowdown, given.margin) else 1
 
 
 if __name__ == "__main__":
