@@ -84,7 +84,9 @@ def run_in_place(
     for index in indices:
         feed, total = feeds[index], feeds[index]["attention_mask"].shape[1]
         for name in feed.keys() - cache.keys():
-            binding.bind_cpu_input(name, feed[name])
+            # bind_cpu_input refuses an input that overrides a weight.
+            given = feed[name]
+            binding.bind_input(name, "cpu", 0, given.dtype.type, given.shape, given.ctypes.data)
         for past, present in cache.items():
             batch, heads, length, size = feed[past].shape
             if present not in buffers or len(buffers[present]) != batch:
