@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from ort_roundtrip.engine.record import Runtimes
 from ort_roundtrip.errors import InputError
+from ort_roundtrip.generate.architectures.precisions import COMPUTES_IN
 from ort_roundtrip.generate.features import Part
 from ort_roundtrip.generate.workloads.workload import Workload
 from ort_roundtrip.locations import suite_root
@@ -23,6 +24,7 @@ from ort_roundtrip.triage.experiments import require_experiment
 from ort_roundtrip.triage.facts import OUTLINE_FACTS, holds
 from ort_roundtrip.triage.triggers import as_tuple, is_triggered, require_trigger
 from ort_roundtrip.triage.vocabulary import require_among, require_cost_fact, require_fact
+from ort_roundtrip.values.architecture import Architecture
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import checked_format, read_case, read_text
@@ -160,14 +162,18 @@ class Entry(_Words):
     def describes(self, cost: Cost, facts: frozenset[str]) -> bool:
         """Return whether this is an entry for that cost, whatever its size."""
         is_blamed = ANY in self.blames or not set(self.blames).isdisjoint(cost.blames)
-        is_alike = cost.metric in self.growth and cost.against == self.against
+        is_alike = self._growth_of(cost.metric) > 0 and cost.against == self.against
         return is_alike and is_blamed and self._has(facts)
+
+    def _growth_of(self, metric: str) -> float:
+        """A slower kernel slows the first run too."""
+        return self.growth.get(metric) or self.growth.get(metric.removeprefix("first-"), 0)
 
     def allows(self, cost: Cost, processor: str) -> bool:
         slack = _SLACK_OF_A_SIZE
         if cost.metric in TIMES:
             slack = _SLACK_OF_A_TIME if processor == self.processor else _SLACK_ON_ANOTHER_PROCESSOR
-        return cost.least_ratio <= self.growth[cost.metric] * slack
+        return cost.least_ratio <= self._growth_of(cost.metric) * slack
 
     def may_fit(self, case: Case, outline: frozenset[str]) -> bool:
         """Return whether the case could meet this entry, from the `outline_facts` of its model."""
@@ -212,9 +218,13 @@ class Ledger:
 
     def entries_for_cost(self, case: Case, cost: Cost, runtimes: Runtimes) -> list[Entry]:
         """Return the entries that describe a cost, the most specific first."""
-        if not isinstance(case.model, Mutant):
+        if isinstance(case.model, Architecture):
+            facts = frozenset([f"type={COMPUTES_IN.get(case.model.precision, 'float')}"])
+        elif isinstance(case.model, Mutant):
+            facts = Workload(case).facts
+        else:
             return []
-        facts, here = Workload(case).facts, (e for e in self.entries if e.lies_between(runtimes))
+        here = (entry for entry in self.entries if entry.lies_between(runtimes))
         alike = (entry for entry in here if entry.describes(cost, facts))
         return sorted(alike, key=lambda entry: ANY in entry.blames)
 

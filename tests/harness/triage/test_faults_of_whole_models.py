@@ -2,12 +2,18 @@
 
 import re
 import sys
+from types import SimpleNamespace
 
 import onnx
 import pytest
+from packaging.version import Version
 
+from ort_roundtrip import Architecture, Case
+from ort_roundtrip.engine.record import Runtimes
 from ort_roundtrip.generate.architectures import build_architecture
 from ort_roundtrip.search.timeable import ACROSS_STEPS
+from ort_roundtrip.triage.ledger import open_ledger
+from ort_roundtrip.values.outcome import Cost
 
 STALE_FROM_THE_THIRD_RUN = """
 def on_run(session, outputs):
@@ -104,6 +110,28 @@ def assert_explains_the_slowdown(finding):
 def test_slower_model_has_its_operators_ranked_and_its_lost_passes_named(shell, plant):
     tests = "against_baseline and 4-bit-token-run"
     assert_explains_the_slowdown(first_finding(shell, plant(LOST_OPTIMIZATIONS), tests))
+
+
+@pytest.mark.parametrize(
+    ("precision", "metric", "blamed", "ratio", "known"),
+    [
+        ("float32", "run", "SkipLayerNormalization", 1.4, "skip-layer-norm-slower"),
+        ("float32", "first-run", "SkipLayerNormalization", 1.2, "skip-layer-norm-slower"),
+        ("float32", "load", "SkipLayerNormalization", 1.2, None),
+        ("float32", "run", "SkipLayerNormalization", 50, None),
+        ("float32", "run", "MatMul", 1.4, None),
+        ("dynamic-int8", "run", "DynamicQuantizeMatMul", 1.4, "unsigned-integer-matmul-slower"),
+        ("float32", "run", "DynamicQuantizeMatMul", 1.4, None),
+    ],
+)
+def test_ledger_names_a_slower_model_by_the_operator_that_gained_most(
+    precision, metric, blamed, ratio, known
+):
+    new, old = (SimpleNamespace(version=Version(v), processor="") for v in ("1.32.0", "1.24.4"))
+    case = Case(Architecture("encoder", precision))
+    cost = Cost("runtime", metric, (blamed,), least_ratio=ratio)
+    entry = open_ledger(None).known_cost(case, cost, Runtimes(new, old))
+    assert (entry and entry.id) == known
 
 
 @pytest.mark.slow

@@ -121,4 +121,6 @@ class FourBit(Net):
         return self.op("com.microsoft.MatMulNBits", x, packed, scales.ravel(), **layout)
 
 
+# The type by which the ledger's costs know each precision, if it is not float.
+COMPUTES_IN = {"float16": "float16", "dynamic-int8": "uint8", "qdq": "int8", "qoperator": "uint8"}
 QUANTIZERS = {"dynamic-int8": Dynamic, "qdq": Static, "qoperator": Static, "4-bit": FourBit}
