@@ -3,7 +3,7 @@
     PYTHON benchmarks/exporters.py FOLDER [NAME...]
 
 PYTHON needs torch, onnxscript, transformers, onnxruntime, onnxruntime-genai,
-onnxruntime-extensions and skl2onnx. Each model is written as FOLDER/NAME/model.onnx. One that was
+onnxruntime-extensions, skl2onnx and pandas. Each model is FOLDER/NAME/model.onnx. One that was
 quantized has its source beside it, as float.onnx.
 """
 
