@@ -32,7 +32,8 @@ from ort_roundtrip.values.outcome import MEMORY, SAVED, SIZES, TIMES, Against
 from ort_roundtrip.values.rows import SizeRow, TimingRow
 
 T = TypeVar("T")
-_FEWEST_PAIRS, _MOST_PAIRS = 3, 8
+# A run that looks slower goes on for longest, since to leave it undecided lets it through.
+_FEWEST_PAIRS, _MOST_PAIRS, _MOST_CAREFUL_PAIRS = 3, 8, 16
 # A load and a first run are measured once in a round, and so are noisier than a steady run.
 _LOAD_MARGIN_FACTOR = 2
 # Other files take other work to load: ORT reads saved pre-packs up to 15% slower than none.
@@ -182,7 +183,7 @@ def _heat(contests: Sequence[Contest], terms: Terms) -> list[Measurement]:
     measurements = [Measurement(contest, terms) for contest in contests]
     # Those that need two cores go before the workers settle on one.
     left = sorted(measurements, key=lambda each: each.contest.candidate.options.threads == 1)
-    for pairs in range(1, _MOST_PAIRS + 1):
+    for pairs in range(1, _MOST_CAREFUL_PAIRS + 1):
         if not left:
             break
         race_one_pair(left, terms.seconds / _FEWEST_PAIRS)
@@ -190,6 +191,8 @@ def _heat(contests: Sequence[Contest], terms: Terms) -> list[Measurement]:
         if pairs >= _FEWEST_PAIRS:
             # One `slower` decides a contest, so its other metrics need not be settled.
             left = [each for each in left if _is_open(each) and not each.having("slower")]
+        if pairs >= _MOST_PAIRS:
+            left = [each for each in left if each.needs_care and not terms.is_sweep]
     return measurements
 
 

@@ -90,7 +90,11 @@ def race(monkeypatch):
 
 def test_clear_answer_stops_the_race_early_and_an_unclear_one_at_its_limit(race):
     assert race(lambda pair, metric: 1) == (["same"] * 3, 3)
-    assert race(lambda pair, metric: 1 + pair % 2) == (["inconclusive"] * 3, 8)
+    assert race(lambda pair, metric: (0.5, 1.5)[pair % 2]) == (["inconclusive"] * 3, 8)
+
+
+def test_unclear_run_that_looks_slower_gets_twice_the_pairs(race):
+    assert race(lambda pair, metric: 1 + pair % 2) == (["inconclusive"] * 3, 16)
 
 
 @pytest.mark.parametrize(("ratios", "is_careful"), [([2, 2, 1], True), ([1, 1, 2], False)])
