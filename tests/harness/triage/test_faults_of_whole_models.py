@@ -35,7 +35,7 @@ def run_without_a_column(session, names, feed, *more):
 
 ort.InferenceSession.run = run_without_a_column
 """
-TEN_PERCENT_SLOWER = """
+SLOWER = """
 run = ort.InferenceSession.run
 
 def on_load(session):
@@ -44,7 +44,7 @@ def on_load(session):
 def slowed(session, *arguments):
     started = time.thread_time()
     outputs = run(session, *arguments)
-    end = started + (time.thread_time() - started) * (1.1 if session.is_slowed else 1)
+    end = started + (time.thread_time() - started) * ({factor} if session.is_slowed else 1)
     while time.thread_time() < end:
         pass
     return outputs
@@ -65,12 +65,8 @@ ort.InferenceSession.__init__ = make_worse
 """
 
 
-def against_a_sound_baseline(python):
-    return f"--ort={python}", f"--ort-baseline={sys.executable}"
-
-
-def first_finding(shell, python, tests="architectures"):
-    ran = shell.command("run", "-x", "-k", tests, *against_a_sound_baseline(python))
+def first_finding(shell, python, tests="architectures", baseline=sys.executable):
+    ran = shell.command("run", "-x", "-k", tests, f"--ort={python}", f"--ort-baseline={baseline}")
     assert ran.code == 1, ran.output
     (finding,) = (row for row in ran.report["findings"] if row["fails"])
     return finding
@@ -95,7 +91,10 @@ def test_conv_that_is_wrong_only_on_a_whole_picture(shell, plant):
 @pytest.mark.planted
 @pytest.mark.parametrize("operator", ["MatMulNBits", "Conv"])
 def test_model_that_is_a_tenth_slower(shell, plant, operator):
-    finding = first_finding(shell, plant(TEN_PERCENT_SLOWER.format(operator=operator.encode())))
+    # The wrapper takes time too, so the baseline has it as well.
+    slow, sound = (plant(SLOWER.format(operator=operator.encode(), factor=f)) for f in (1.1, 1))
+    # In a race across a step, both sides are slowed.
+    finding = first_finding(shell, slow, "architectures and against_baseline", sound)
     assert finding["symptom"] == "slower"
     assert operator in finding["operators"]
 
@@ -138,7 +137,7 @@ def test_ledger_names_a_slower_model_by_the_operator_that_gained_most(
 def test_check_explains_a_slower_model_in_the_same_way(shell, plant):
     model, _ = ACROSS_STEPS["decoder-4-bit-token"]
     onnx.save(build_architecture(model, 0).model, shell.folder / "decoder.onnx")
-    runtimes = against_a_sound_baseline(plant(LOST_OPTIMIZATIONS))
+    runtimes = f"--ort={plant(LOST_OPTIMIZATIONS)}", f"--ort-baseline={sys.executable}"
     sizes = (f"--dim={each}" for each in ("batch=1", "sequence=1", "past=64", "total=65"))
     skipped = (f"--skip={step}" for step in ("externalize", "fix-shapes", "save", "costs"))
     ran = shell.command("check", "decoder.onnx", *sizes, *skipped, *runtimes)
