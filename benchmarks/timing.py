@@ -154,24 +154,23 @@ def alarms(trials: int, minutes: float, slowdown: float, margin: float) -> bool:
 
 
 def print_releases() -> None:
-    """Print a table, in which a time is bold if it is `slower`."""
+    """Print a table of steady runs and peak memory. A time is bold if it is `slower`."""
     first, *later = {each.minor: each for each in RELEASES if each.minor >= FIRST_MINOR}.values()
-    rows: dict[tuple[str, str], list[str]] = defaultdict(list)
+    rows: dict[str, list[str]] = defaultdict(list)
     with open_runtime(str(first)) as baseline:
         for release in later:
             with open_runtime(str(release)) as runtime:
                 found = raced(Runtimes(runtime, baseline), CASES, MARGIN)
-            print(f"{release} is done", file=sys.stderr)
             for name, measured in found.items():
-                for metric in TIMES:
-                    mark = "**" * (measured.verdict(metric) == "slower")
-                    rows[name, metric].append(f"{mark}{measured.timing(metric).ratio:.2f}{mark}")
+                for metric in measured.having("slower"):
+                    print(f"{release}, against {first}: {measured.row(name, metric)}", flush=True)
+                mark = "**" * (measured.verdict("run") == "slower")
                 old, new = map(max, *map(measured.sizes, ("load-memory", "run-memory")))
-                rows[name, "peak memory"].append(f"{new / old:.2f}")
-    print(f"| model | against {first} | {' | '.join(map(str, later))} |")
-    print("|---" * (2 + len(later)) + "|")
-    for (name, metric), cells in rows.items():
-        print(f"| {name if metric == 'load' else ''} | {metric} | {' | '.join(cells)} |")
+                rows[name].append(f"{mark}{measured.timing('run').ratio:.2f}{mark}/{new / old:.2f}")
+    print(f"| model | {' | '.join(map(str, later))} |")
+    print("|---" * (1 + len(later)) + "|")
+    for name, cells in rows.items():
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 def main() -> int:
