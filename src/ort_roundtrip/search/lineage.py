@@ -1,4 +1,4 @@
-"""Go through the mutants of the patterns: each single mutation once, and then several at a time.
+"""Go through the mutants of the patterns: each opset and type, each single mutation, then several.
 
 Most faults need one particular mutation of one particular pattern, and independent draws would
 repeat some many times before they met the rest. So this keeps a list, which a strategy cannot.
@@ -15,6 +15,8 @@ _MOST_MUTATIONS = 3
 # How often a mutant is mutated again while its pattern still has single mutations left.
 _SHARE_OF_PAIRS = 0.15
 _SHARE_RERUN = 0.05
+# How often a single mutation is made at another opset or in another type than the pattern's own.
+_SHARE_ON_A_BASE = 0.3
 # The share of its turns that a pattern gets if it fires nothing here, or fails as it is.
 _SHARE_IF_IDLE = 0.2
 _TRIES = 20
@@ -25,7 +27,10 @@ class _Line:
     """A pattern and its descendants."""
 
     root: Variant
+    untried_bases: Iterator[Variant]
     singles: Iterator[Variant]
+    # The pattern at the other opsets, and in the other types, that still fire its passes.
+    bases: list[Variant] = field(default_factory=list)
     # What it fires as it is: with static shapes, and without.
     fired: dict[bool, frozenset[str]] = field(default_factory=dict)
     # It passes as it is, and is rewritten if it is meant to be.
@@ -57,7 +62,9 @@ class Lineages:
     def __init__(self, rng: Random, chosen: Iterable[str], mutator: Mutator) -> None:
         self._rng, self._mutator = rng, mutator
         roots = filter(None, map(mutator.root, chosen))
-        self._lines = {root.pattern: _Line(root, mutator.singles(root)) for root in roots}
+        self._lines = {
+            root.pattern: _Line(root, mutator.bases(root), mutator.singles(root)) for root in roots
+        }
         self._turns: list[_Line] = []
 
     def __len__(self) -> int:
@@ -77,8 +84,12 @@ class Lineages:
     def _next_of(self, line: _Line) -> Variant:
         if self._rng.random() < _SHARE_RERUN:
             return self._rng.choice([line.root, self._elder(line)])._replace(has_run=True)
+        if base := next(line.untried_bases, None):
+            return base._replace(is_base=True)
         is_pair = line.corpus and self._rng.random() < _SHARE_OF_PAIRS
         single = None if is_pair else next(line.singles, None)
+        if single and line.bases and self._rng.random() < _SHARE_ON_A_BASE:
+            return self._mutator.on_base(single, self._rng.choice(line.bases))
         return single or self._descendant(line) or line.root._replace(has_run=True)
 
     def passes_of(self, variant: Variant) -> frozenset[str]:
@@ -97,6 +108,8 @@ class Lineages:
         elif not variant.has_run and len(variant.mutations) < _MOST_MUTATIONS:
             # Most of all, one that keeps the pattern's rewrite and brings in another.
             keeps, brings = passes >= line.fired[variant.is_static], bool(passes - line.passes)
+            if variant.is_base and keeps:
+                line.bases.append(variant)
             line.corpus.append(variant)
             line.merits.append((1 + 3 * keeps + 4 * brings + 4 * is_news) / len(variant.mutations))
 

@@ -29,10 +29,16 @@ class Variant(NamedTuple):
     # It has passed before, and is drawn again to meet other storage, shapes and options.
     has_run: bool = False
     is_static: bool = False
+    # Only its opset or its types differ from the pattern's.
+    is_base: bool = False
 
     @property
     def config(self) -> Mapping[str, str]:
         return self.parent.sketch.config
+
+
+def _label(kind: str, change: Change) -> str:
+    return f"{kind}: {change.site} {change.choice}".strip()
 
 
 @cache
@@ -57,6 +63,29 @@ class Mutator:
             if child := self._child(root, kind, change):
                 yield child
 
+    def bases(self, root: Variant) -> Iterator[Variant]:
+        """Yield the pattern at each opset, in each type, and in each type at each newer opset."""
+        yield from self._moved(root, "opset")
+        retyped = list(self._moved(root, "retype"))
+        yield from retyped
+        for variant in retyped:
+            yield from self._moved(variant, "opset", variant.parent.sketch.opset + 1)
+
+    def on_base(self, variant: Variant, base: Variant) -> Variant:
+        """Give a mutant the opset and the types of a base, as far as it stays valid."""
+        for label in base.mutations:
+            kind = label.partition(":")[0]
+            changes = MUTATIONS[kind].propose(variant.parent) if kind in MUTATIONS else ()
+            same = next((each for each in changes if _label(kind, each) == label), None)
+            variant = (same and self._child(variant, kind, same)) or variant
+        return variant
+
+    def _moved(self, elder: Variant, kind: str, lowest_opset: int = 0) -> Iterator[Variant]:
+        for change in MUTATIONS[kind].propose(elder.parent):
+            is_of_whole_graph = change.site.startswith(("opset", "every "))
+            if is_of_whole_graph and change.sketch.opset >= lowest_opset:
+                yield from filter(None, [self._child(elder, kind, change)])
+
     def any_child(self, elder: Variant) -> Variant | None:
         (kind,) = self._rng.choices(list(MUTATIONS), [each.share for each in MUTATIONS.values()])
         changes = list(MUTATIONS[kind].propose(elder.parent))
@@ -79,7 +108,7 @@ class Mutator:
 
     def _child(self, elder: Variant, kind: str, change: Change) -> Variant | None:
         """A change that does not fit the sizes is tried again with all of them equal."""
-        mutations = (*elder.mutations, f"{kind}: {change.site} {change.choice}".strip())
+        mutations = (*elder.mutations, _label(kind, change))
         plain = [(mutations, change.sketch)]
         square = resized(change.sketch, equal_sizes(elder.parent))
         squared = [((*mutations, SQUARED), square)] if square != change.sketch else []

@@ -13,6 +13,7 @@ from ort_roundtrip.generate.mutations.registry import MUTATIONS
 from ort_roundtrip.generate.patterns import patterns
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.search.focus import focus_of
+from ort_roundtrip.search.lineage import Lineages
 from ort_roundtrip.search.mutants import check_near_misses
 from ort_roundtrip.search.variants import Mutator
 from ort_roundtrip.settings import Settings
@@ -57,6 +58,17 @@ def test_every_kind_of_mutation_gives_valid_models_and_none_twice():
     assert len({(each.text, *each.config.items()) for each in variants}) == len(variants)
     for variant in variants:
         onnx.checker.check_model(build_mutant(Mutant(variant.text), 0).model, full_check=True)
+
+
+def test_search_takes_each_opset_and_type_first_and_then_mutates_from_them():
+    lineages = Lineages(Random(0), ["qdq_sigmoid"], Mutator(Random(0), OPSET, {}))
+    kinds = []
+    for _ in range(120):
+        variant = lineages.draw()
+        lineages.learn(variant, frozenset(["QDQSelectorActionTransformer"]), is_news=False)
+        kinds.append((variant.is_base, *(each.partition(":")[0] for each in variant.mutations)))
+    assert {(True, "opset"), (True, "retype"), (True, "retype", "opset")} <= {*kinds[:40]}
+    assert any(not is_base and "opset" in rest[1:] for is_base, *rest in kinds)
 
 
 def test_near_miss_shows_a_small_fault_that_its_pattern_does_not(plant, tmp_path):
