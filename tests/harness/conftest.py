@@ -45,22 +45,22 @@ def _sabotage(fault):
     }
 
 
+def planted_python(fault, home):
+    """Make an environment in `home` whose onnxruntime has the fault, and return its Python."""
+    venv.create(home, symlinks=os.name != "nt")
+    paths = sysconfig.get_paths("venv", vars={"base": home, "platbase": home})
+    for name, text in _sabotage(fault).items():
+        Path(paths["purelib"], name).write_text(text, encoding="utf-8")
+    return Path(paths["scripts"]) / ("python.exe" if os.name == "nt" else "python")
+
+
 @pytest.fixture(scope="session")
 def plant(tmp_path_factory):
     """`plant(fault)` is the path of a Python whose onnxruntime has that fault, for `--ort=`.
 
     saboteur.py says how to write a fault. This interpreter stays sound, for `--ort-baseline=`.
     """
-
-    def planted(fault):
-        home = tmp_path_factory.mktemp("planted")
-        venv.create(home, symlinks=os.name != "nt")
-        paths = sysconfig.get_paths("venv", vars={"base": home, "platbase": home})
-        for name, text in _sabotage(fault).items():
-            Path(paths["purelib"], name).write_text(text, encoding="utf-8")
-        return Path(paths["scripts"]) / ("python.exe" if os.name == "nt" else "python")
-
-    return planted
+    return lambda fault: planted_python(fault, tmp_path_factory.mktemp("planted"))
 
 
 @pytest.fixture(scope="session")
