@@ -77,16 +77,20 @@ def complaints(entry: Entry, ledger: Ledger, runtimes: Runtimes, shown: set[str]
         if not any(script_shows(bundle, failed) for _ in tries):
             return
         shown.add(entry.id)
-        if failed.is_held_to_cpu and not failed.last.step and failed.failure.check:
-            # Only the CPU provider's answers show it, and a plain file is not held to those.
+        is_held_to_cpu = failed.is_held_to_cpu and not failed.last.step and failed.failure.check
+        if is_held_to_cpu or failed.failure.basis == "reference":
+            # A plain file is held neither to the reference nor to the CPU provider's answers.
             return
         try:
             plain = explained(as_plain_file(failed, folder), entry, ledger, runtimes, stack)
         except InputError as error:
             yield f"as a plain file, it is refused: {' '.join(str(error).split())[:200]}"
             return
-        if [entry.id] not in (met := [ids for _, ids in plain]):
-            yield f"as a plain file, it meets {met or 'nothing'}"
+        if not plain:
+            # The shapes that our rewrite writes into a file may hide it on this release.
+            shown.discard(entry.id)
+        elif [entry.id] not in (met := [ids for _, ids in plain]):
+            yield f"as a plain file, it meets {met}"
 
 
 def main() -> int:
@@ -113,7 +117,9 @@ def main() -> int:
                 if entry.is_unsteady:
                     runtimes.stop_workers()
     for entry_id in listed - shown:
-        found[f"{entry_id}: its standalone script never showed it"].append("any release")
+        found[f"{entry_id}: its script and its plain file never both showed it"].append(
+            "any release"
+        )
     print(f"\n{len(listed)} entries, {len(shown)} shown by script, {len(found)} complaints")
     for complaint, releases in sorted(found.items()):
         print(f"{complaint} ({', '.join(releases)})")

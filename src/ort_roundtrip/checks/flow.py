@@ -5,7 +5,7 @@ optimizer does can widen them.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,11 @@ _HALF_STEP = 0.51
 # How far the tanh formula is from GELU, at most.
 _GELU_ERROR = 5e-4
 _INT8_MAX = 127
+_TERMS_OF_A_SUM: dict[str, Callable[[Array], Array]] = {
+    **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceL1", "ReduceLogSum"), np.abs),
+    **dict.fromkeys(("ReduceL2", "ReduceSumSquare"), np.square),
+    "ReduceLogSumExp": np.exp,
+}
 # Options that, as ORT's docs say, trade exact results away wherever this operator is.
 _LOSSY = {
     "session.enable_quant_qdq_cleanup": "QuantizeLinear",
@@ -55,6 +60,15 @@ def is_number(value: Any) -> bool:
 
 def _largest(array: Array) -> float:
     return float(magnitudes(array).max(initial=0))
+
+
+def _may_overflow(reduction: str, data: Array, result: Array) -> bool:
+    """Return whether the largest terms, or the logarithm of none, exceed the result's type."""
+    if not data.size:
+        return "Log" in reduction
+    with np.errstate(over="ignore"):
+        terms = np.sort(_TERMS_OF_A_SUM[reduction](data.astype(np.float64)), axis=None)
+        return bool(terms[-(data.size // result.size) :].sum() >= np.iinfo(result.dtype).max)
 
 
 class Flow:
@@ -85,6 +99,8 @@ class Flow:
                     yield "casts a value out of range"
             if node.op_type in ("Div", "Mod") and second is not None and not second.all():
                 yield "divides an integer by zero"
+            if node.op_type in _TERMS_OF_A_SUM and _may_overflow(node.op_type, first, result):
+                yield "may overflow a sum of integers"
 
     def lossy(self) -> Iterator[str]:
         """Yield the reasons for which the graph's values may be far off in a right runtime."""

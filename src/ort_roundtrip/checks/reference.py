@@ -16,15 +16,16 @@ from ort_roundtrip.runtime.environments import interpreter_for
 from ort_roundtrip.runtime.worker import Worker, WorkerFault
 from ort_roundtrip.storage.tensors import is_external
 from ort_roundtrip.storage.walk import bodies
-from ort_roundtrip.values.arrays import Array, Feed
+from ort_roundtrip.values.arrays import Array, Feed, Outputs, arrays
 
 # Many of its operators are loops in Python, so a larger case runs where it can be timed out.
 _MOST_VALUES_AT_ONCE = 1 << 16
 _SECONDS = 60
 # The reference stacks the outputs of a Loop or a Scan on the wrong axis, runs an old
-# BatchNormalization as in training, and does not flatten the input of an old Softmax.
+# BatchNormalization as in training, and does not flatten the input of an old Softmax. Its recurrent
+# operators ignore their activations and their clip, and its TreeEnsemble its post_transform.
 _WRONG_BEFORE = {
-    **dict.fromkeys(("Loop", "Scan"), math.inf),
+    **dict.fromkeys(("Loop", "Scan", "RNN", "GRU", "LSTM", "TreeEnsemble"), math.inf),
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), 13),
     "BatchNormalization": 14,
 }
@@ -70,13 +71,23 @@ def referee(
     model: onnx.ModelProto, feed: Feed, output: str, theirs: Array, ours: Array, within: Tolerance
 ) -> Side | None:
     """Say which runtime is right where the two differ, or None if the reference cannot tell."""
+    if theirs.dtype != ours.dtype:
+        return None
     ruling: Side | None = None
-    for variant in (_in_float64(model, feed), (model, feed)):
+    variants = [_in_float64(model, feed), (model, feed)]
+    # Which integer a value rounds to is defined in the model's own precision.
+    for variant in reversed(variants) if ours.dtype.kind in "iu" else variants:
         if (right := reference_outputs(*variant).get(output)) is not None:
             ruling = _nearer(right, theirs, ours, within)
             if ruling != "neither":
                 break
     return ruling
+
+
+def has_wrong_shapes(model: onnx.ModelProto, feed: Feed, outputs: Outputs) -> bool:
+    """Return whether the reference gives any of these outputs another shape."""
+    right = reference_outputs(model, feed)
+    return any(right.get(name, array).shape != array.shape for name, array in arrays(outputs))
 
 
 def _nearer(right: Array, theirs: Array, ours: Array, within: Tolerance) -> Side:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from ort_roundtrip.checks.flow import Flow
+from ort_roundtrip.checks.reference import has_wrong_shapes
 from ort_roundtrip.checks.regions.sides import run_plainly
 from ort_roundtrip.checks.rounding import Estimate
 from ort_roundtrip.engine.record import Record
@@ -45,6 +46,16 @@ def why_undefined(record: Record) -> str:
             for reason in small_graph_flow(record, sizes, record.runtime)[1].undefined():
                 return f"the graph {reason}"
     return ""
+
+
+def had_no_answer(record: Record) -> bool:
+    """Return whether a graph only seemed to run: it has no meaning, or came out misshapen."""
+    if record.oracle.is_valid or record.oracle.rounding != "estimate":
+        return False
+    runs, model = record.steps[0].outputs, record.source.model
+    return bool(why_undefined(record)) or any(
+        has_wrong_shapes(model, record.feeds[sizes], outputs) for sizes, outputs in runs
+    )
 
 
 def _has_declared_ranks(record: Record) -> bool:

@@ -91,6 +91,11 @@ def _background(report: Report) -> Iterator[str]:
         verdicts = Counter(row.verdict for row in report.timings)
         yield "timings: " + ", ".join(f"{count} {word}" for word, count in verdicts.most_common())
     yield from _costs(report)
+    if drawn := report.reach.operators:
+        kernels = f"{len(report.reach.compared & drawn)} of {counted(len(drawn), 'kernel')}"
+        yield f"single operators: the values of {kernels} were compared"
+        if missed := sorted(name.rpartition(".")[2] for name in drawn - report.reach.compared):
+            yield shortened(f"not compared: {', '.join(missed)}", _LONGEST_LINE)
     if report.reach.kernels:
         passes, kernels = len(report.reach.passes), counted(len(report.reach.kernels), "kernel")
         yield f"reached {passes} pass{'es' * (passes != 1)} and {kernels}"

@@ -11,6 +11,7 @@ from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.backlog import Backlog
 from ort_roundtrip.search.focus import focus_of_run
 from ort_roundtrip.search.mutants import Mutants
+from ort_roundtrip.search.operators import OPERATOR_BATCH, OperatorSearch
 from ort_roundtrip.search.routes import draw_any_case
 from ort_roundtrip.triage.causes import FailureGroup, is_same_fault
 from ort_roundtrip.triage.run import Run
@@ -35,7 +36,11 @@ class _Search:
         self._guide = Guide(coverage=run.report.coverage, excluded=run.lacking)
         self._share = focus_of_run(run).mutant_share
         self._mutants = Mutants(run, self._rng, self._guide) if self._share else None
-        self._wear = self._mutants_run = self._all_run = 0
+        self._operator_share = (
+            focus_of_run(run).operator_share * run.runtimes.runtime.provider.is_cpu
+        )
+        self._operators = OperatorSearch(run, self._rng) if self._operator_share else None
+        self._wear = self._mutants_run = self._all_run = self._operators_run = 0
         # For each trigger: the cases that had it, and those of them that failed in its way.
         self._tried: Counter[frozenset[str]] = Counter()
         self._failed: Counter[frozenset[str]] = Counter()
@@ -47,7 +52,12 @@ class _Search:
                 self._mutants.screener.stop_workers()
             self._wear = 0
         size = self._mutants.batch_size if self._mutants else 0
-        if self._mutants and size and self._mutants_run <= self._share * self._all_run:
+        if self._operators and self._are_operators_due():
+            self._wear += OPERATOR_BATCH
+            self._operators_run += OPERATOR_BATCH
+            for case, finding in self._operators.try_a_batch():
+                self._backlog.add(case, finding)
+        elif self._mutants and size and self._mutants_run <= self._share * self._all_run:
             self._wear += size
             self._mutants_run += size
             self._all_run += size
@@ -56,6 +66,12 @@ class _Search:
         else:
             self._all_run += 1
             self._try_a_recipe()
+
+    def _are_operators_due(self) -> bool:
+        """Count the work and do not time it, so that a seed draws the same cases on any machine."""
+        others = self._mutants_run + (self._all_run - self._mutants_run) * _WEAR_OF_A_RECIPE
+        after = self._operators_run + OPERATOR_BATCH
+        return after <= self._operator_share * (others + after)
 
     def close(self) -> None:
         if self._mutants:

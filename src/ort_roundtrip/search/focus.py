@@ -25,7 +25,9 @@ from ort_roundtrip.triage.run import Run
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import Block, Recipe
 
-_AREAS = ("storage", "shapes", "optimizer", "routes")
+_AREAS = ("storage", "shapes", "optimizer", "operators", "routes")
+# The share of a search's work for single operators: as a rule, and if some are named.
+_OPERATOR_SHARE, _NAMED_OPERATOR_SHARE = 0.1, 0.4
 # A mutant costs a third as much as a recipe, so at one half storage keeps most of the time.
 _USUAL_SHARE, _SHARE_BESIDE_BLOCKS = 0.5, 0.9
 # A route is one choice in hundreds. A named one gets most cases, and those of storage a sixth.
@@ -53,10 +55,12 @@ class Focus:
     themes: tuple[str, ...] = ()
     # How much likelier each choice becomes that leads to a route aimed at.
     features: Mapping[str, float] = field(default_factory=dict)
+    # The share of a search's work that single operators get.
+    operator_share: float = 0.0
 
 
-def focus_of(given: Iterable[str], survey: Survey, swept: Collection[str] = ()) -> Focus:
-    """`swept` are the operators that the run's cost sweep has, which no pattern need reach."""
+def focus_of(given: Iterable[str], survey: Survey, kernels: Collection[str] = ()) -> Focus:
+    """Read the words of a focus. `kernels` are the runtime's, which no pattern need reach."""
     words = tuple(dict.fromkeys(word.lower() for word in given))
     if not words:
         return Focus(patterns=tuple(patterns()))
@@ -68,7 +72,7 @@ def focus_of(given: Iterable[str], survey: Survey, swept: Collection[str] = ()) 
         # Perhaps an operator that only the optimizer makes.
         for name, reached in survey().items():
             of_patterns[name].update(reached)
-    known = set(_AREAS).union(of_routes, *of_patterns.values(), *of_blocks.values(), swept)
+    known = set(_AREAS).union(of_routes, *of_patterns.values(), *of_blocks.values(), kernels)
     for word in (word for word in given if word.lower() not in _lowered(known)):
         raise InputError(_no_such(word, known))
 
@@ -84,7 +88,12 @@ def focus_of(given: Iterable[str], survey: Survey, swept: Collection[str] = ()) 
     config = {key: values for key, (values, _) in SESSION_OPTIONS.items() if key in names}
     fixes_shapes = "shapes" in words and "optimizer" not in words
     share *= bool(chosen)
-    return Focus(words, tuple(chosen), share, fixes_shapes, config, blocks, themes, features)
+    focus = Focus(words, tuple(chosen), share, fixes_shapes, config, blocks, themes, features)
+    if "operators" in words or names & _lowered(kernels):
+        is_alone = not (chosen or blocks or themes or features)
+        return replace(focus, operator_share=1 if is_alone else _NAMED_OPERATOR_SHARE)
+    # Single operators are folded, and have their shapes fixed.
+    return replace(focus, operator_share=_OPERATOR_SHARE * takes_all)
 
 
 def _words_of(pattern: Pattern) -> set[str]:
@@ -121,8 +130,10 @@ def _no_such(word: str, known: set[str]) -> str:
 @cache
 def focus_of_run(run: Run) -> Focus:
     words, runtimes = run.settings.focus, run.runtimes
-    swept = kernels_of(runtimes.runtime) if words and runtimes.are_two else ()
-    return focus_of(words, lambda: _survey(runtimes.alone(runtimes.runtime)), swept)
+    kernels = kernels_of(runtimes.runtime) if words else ()
+    focus = focus_of(words, lambda: _survey(runtimes.alone(runtimes.runtime)), kernels)
+    # Without a baseline, new draws of single operators would mostly find old, contrived faults.
+    return focus if words else replace(focus, operator_share=_OPERATOR_SHARE * runtimes.are_two)
 
 
 def _survey(runtimes: Runtimes) -> dict[str, set[str]]:

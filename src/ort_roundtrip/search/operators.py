@@ -1,24 +1,26 @@
-"""Put single operators through the round trip: the gate's share of each table's forms."""
+"""Put single operators through the round trip, in the gate and in a search."""
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import count, cycle, groupby, islice
 from random import Random
 from typing import TypeVar
 
 from ort_roundtrip.checks.screen import SCREENED_RELOADS, SCREENED_STEPS, screen
 from ort_roundtrip.generate.operators.draw import Choose, draw_operator, forms_by_table, richness
 from ort_roundtrip.generate.operators.forms import Form
+from ort_roundtrip.generate.operators.typed import Operators
 from ort_roundtrip.runtime.catalog import kernel_name, operators_in
 from ort_roundtrip.triage.causes import FailureGroup
 from ort_roundtrip.triage.run import Run
 from ort_roundtrip.values.case import Case, Options
 from ort_roundtrip.values.models import Mutant
+from ort_roundtrip.values.outcome import Finding
 
 T = TypeVar("T")
-_BATCH = 100
-# How many cases a form gets for each of its choices, in the gate's usual profile.
-_DRAWS_PER_CHOICE, _USUAL_EXAMPLES = 1.0, 60
+OPERATOR_BATCH = 100
+# With so many examples in the profile, a form gets one case for each of its choices.
+USUAL_EXAMPLES = 60
 # A baseline doubles the time that may be taken, and adds one session to three.
 _MORE_WITH_A_BASELINE = 1.7
 _MORE_IN_FOCUS = 10
@@ -61,16 +63,64 @@ def forms_in_focus(run: Run, table: str) -> list[Form]:
 
 
 def cases_of(run: Run, forms: Iterable[Form], examples: int) -> Iterator[Case]:
-    """Draw the cases. Without a baseline they are the same on every seed, as the mutants are."""
-    operators, are_two = operators_in(run.runtimes.each), run.runtimes.are_two
-    share = _DRAWS_PER_CHOICE * examples / _USUAL_EXAMPLES * _MORE_WITH_A_BASELINE**are_two
-    share *= _MORE_IN_FOCUS if are_two and {*run.settings.focus} - {"operators"} else 1
+    """Draw the gate's cases.
+
+    Without a baseline they are the same on every seed, and never more than the usual profile has,
+    because the file of expected failures was made from those.
+    """
+    share, salt = min(examples / USUAL_EXAMPLES, 1), 0
+    if run.runtimes.are_two:
+        share, salt = examples / USUAL_EXAMPLES * _MORE_WITH_A_BASELINE, run.settings.seed
+        share *= _MORE_IN_FOCUS if {*run.settings.focus} - {"operators"} else 1
+    operators = operators_in(run.runtimes.each)
     for op, own in groupby(forms, lambda form: form.calls[0].op):
-        choose = Decks(Random(f"{op}/{run.settings.seed * are_two}"))
-        for form in own:
-            count = math.ceil(share * richness(operators, form))
-            models = (draw_operator(operators, form, choose) for _ in range(count))
-            yield from (operator_case(model, choose) for model in models if model)
+        yield from _draw_cases(operators, list(own), Random(f"{op}/{salt}"), share)
+
+
+def _draw_cases(
+    operators: Operators, forms: Sequence[Form], rng: Random, share: float
+) -> Iterator[Case]:
+    """Draw one operator's cases. Its forms take turns, so a small share begins a larger one."""
+    counts = {form: richness(operators, form) for form in forms}
+    turns = [(turn / counts[form], form) for form in forms for turn in range(counts[form])]
+    turns.sort(key=lambda each: each[0])
+    decks = Decks(rng)
+    draws: list[tuple[Form, Choose]] = [(f, _large) for f in forms[: math.ceil(share * len(forms))]]
+    draws += [(form, decks) for _, form in islice(cycle(turns), math.ceil(share * len(turns)))]
+    for form, choose in draws:
+        if model := draw_operator(operators, form, choose):
+            yield operator_case(model, choose)
+
+
+def _large(axis: Hashable, choices: Sequence[T]) -> T:
+    """Choose the plainest case of a form that is large enough for threads to share."""
+    return next((each for each in choices if each == "large"), choices[0])
+
+
+class OperatorSearch:
+    """A search's single operators: round after round of the gate's share, in a random order."""
+
+    def __init__(self, run: Run, rng: Random) -> None:
+        self._run, self._operators = run, operators_in(run.runtimes.each)
+        everything = forms_by_table(self._operators)
+        in_focus = [form for table in everything for form in forms_in_focus(run, table)]
+        forms = in_focus or [form for each in everything.values() for form in each]
+        groups = [list(own) for _, own in groupby(forms, lambda form: form.calls[0].op)]
+        self._cases = (
+            case
+            for _ in count()
+            for own in rng.sample(groups, len(groups))
+            for case in _draw_cases(self._operators, own, rng, 1)
+        )
+
+    def try_a_batch(self) -> Iterator[tuple[Case, Finding]]:
+        """Yield the cases to follow up."""
+        batch = list(islice(self._cases, OPERATOR_BATCH))
+        screened = screen(batch, self._run.runtimes, listens=False)
+        for case in batch:
+            finding = self._run.attempt_screened(case, screened.get(case)).outcome.finding
+            if finding and self._run.needs_follow_up(finding):
+                yield case, finding
 
 
 def check_operators(run: Run, forms: Sequence[Form], examples: int) -> list[FailureGroup]:
@@ -79,7 +129,7 @@ def check_operators(run: Run, forms: Sequence[Form], examples: int) -> list[Fail
     kernels = operators_in(run.runtimes.each).candidate.kernels.keys()
     reach = run.report.reach
     reach.operators |= kernels & {op for form in forms for op in form.operators}
-    while batch := list(dict.fromkeys(islice(cases, _BATCH))):
+    while batch := list(dict.fromkeys(islice(cases, OPERATOR_BATCH))):
         screened = screen(batch, run.runtimes, listens=False)
         groups += run.check_all(batch, screened)
         for seen in (each for each in screened.values() if each.status == "passed"):

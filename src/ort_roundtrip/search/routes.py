@@ -152,6 +152,7 @@ ROUTES = {
     "adapter": Route("reload.run=adapter", _adapter, share=2),
     "io-binding": _run("io-binding", share=3),
     "concurrent": _run("concurrent"),
+    "kept-outputs": _run("kept-outputs"),
     "context": _run("context", *serving.CONTEXT_KEYS, share=1),
     "threads": Route("route=threads", partial(_varying, "threads"), share=2),
     "memory": Route("route=memory", partial(_varying, "memory"), (serving.SHARED_ARENA_KEY,), 2),

@@ -7,13 +7,14 @@ from typing import Literal
 
 from ort_roundtrip.checks.costs import UNMEASURABLE, measure
 from ort_roundtrip.checks.run import Observer, gets_past, run_case
-from ort_roundtrip.checks.validity import why_undefined
+from ort_roundtrip.checks.validity import had_no_answer
 from ort_roundtrip.engine.record import Record, Runtimes
 from ort_roundtrip.engine.run import stored_case
 from ort_roundtrip.engine.source import Source, source_of
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.measure.timer import Terms
 from ort_roundtrip.runtime.worker import Worker, WorkerFault
+from ort_roundtrip.triage.changes import changed_on_purpose
 from ort_roundtrip.triage.facts import outline_facts
 from ort_roundtrip.triage.known import Explainer, Fault, at_same_fault, operators_of
 from ort_roundtrip.triage.ledger import Entry, Ledger
@@ -24,7 +25,7 @@ NO_REFERENCE = "onnx.reference has not confirmed the unoptimized answers"
 NO_EVIDENCE = "a failure that did not repeat is no evidence against the runtime"
 _PRECEDENCE = ("failed", "known", "old", "unsupported")
 # With each, a kernel that reads memory which nobody wrote answers otherwise.
-_FILLERS = (0x55, 0xAA)
+FILLERS = (0x55, 0xAA)
 # After so many, the run is red beyond doubt, and a fresh worker for each would only take time.
 _MOST_CONFIRMED_AFRESH = 25
 
@@ -89,6 +90,9 @@ class Triage:
     def judge(self, record: Record, stack: ExitStack) -> Verdict:
         explainer, faults = Explainer(self.ledger, stack), list[Fault]()
         for fault in explainer.faults(record):
+            if record.oracle.is_generated and (change := changed_on_purpose(fault.record)):
+                faults.append(fault._replace(excuse=change))
+                continue
             standing = self._standing(fault) if record.runtimes.are_two else None
             if standing == "regression" and fault.record.failure.excuse:
                 fault = explainer.explain(fault.record)[0]
@@ -140,10 +144,10 @@ class Triage:
         kind = finding.signature, finding.stage, finding.operators
         is_new = kind not in self._confirmed and len(self._confirmed) < _MOST_CONFIRMED_AFRESH
         is_quick = finding.symptom != "hang" and failed.oracle.is_generated
-        for filler in (*_FILLERS * is_quick, *[0] * is_new) if self.insists else ():
+        for filler in (*FILLERS * is_quick, *[0] * is_new) if self.insists else ():
             if not filler:
                 self.stop_workers()
-            with self._filling_new_memory(filler):
+            with self.filling_new_memory(filler):
                 if not self._baseline_is_right(failed):
                     return "old"
                 with run_case(
@@ -167,7 +171,7 @@ class Triage:
         ):
             # A runtime may come to refuse a graph that never had a meaning.
             return gets_past(theirs, failed) and not (
-                failed.failure.excuse and why_undefined(theirs)
+                failed.failure.excuse and had_no_answer(theirs)
             )
         return False
 
@@ -183,7 +187,7 @@ class Triage:
         return "old"
 
     @contextmanager
-    def _filling_new_memory(self, filler: int) -> Iterator[None]:
+    def filling_new_memory(self, filler: int) -> Iterator[None]:
         def fill(byte: int) -> None:
             for runtime in self.runtimes.each:
                 if byte or runtime.worker.is_running:

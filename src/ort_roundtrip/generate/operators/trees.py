@@ -29,7 +29,15 @@ class _Weight(NamedTuple):
 def forest(
     kind: str, trees: str, depth: str, outputs: str, test: str, leaves: str, sign: str, form: str
 ) -> str:
-    """Write the attributes of a `forest(...)` in a table. docs/operators.md has the notation."""
+    """Write the attributes of a `forest(...)` in a table.
+
+    kind: `target` for a regressor, `class` for a classifier, or `ensemble` for TreeEnsemble.
+    test: a mode such as `LEQ`; `mixed`; `ladder`, where one branch of each node is a leaf; or
+        `set4`, a split on four categories.
+    leaves: which outputs a leaf has weights for: `one`, `first`, `last` or `all`.
+    sign: `shares` of a probability, or `signed` weights.
+    form: `lists`, or the element type of tensor attributes.
+    """
     nodes, count = _grown(int(trees), int(depth), test), int(outputs)
     # The leaves of a classifier's trees hold shares of one probability.
     scale, offset = (1 / 8 / int(trees), 0) if sign == "shares" else (1 / 8, 3)

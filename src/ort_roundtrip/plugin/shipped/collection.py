@@ -100,6 +100,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             return False
         if {"near_misses", "pattern_case"} & {*fixtures} and not Guide.focus.patterns:
             return False
+        if "single_operators" in fixtures and not any(forms_in_focus(run, t) for t in tables()):
+            return False
         if not settings.explore:
             return "search" not in fixtures
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()

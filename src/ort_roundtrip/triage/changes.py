@@ -1,0 +1,43 @@
+"""Answers that a release changed on purpose, where `onnx.reference` cannot tell who is right."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+
+from packaging.version import Version
+
+from ort_roundtrip.engine.record import Record
+from ort_roundtrip.locations import suite_root
+from ort_roundtrip.triage.facts import facts_of, holds
+from ort_roundtrip.values.decode import decoded
+from ort_roundtrip.values.files import read_text
+from ort_roundtrip.values.outcome import CONTROL
+
+
+@dataclass(frozen=True)
+class _Change:
+    release: str
+    why: str
+    # As in a ledger: each must hold, and may have alternatives with "or".
+    facts: tuple[str, ...]
+    # Words of the error, if the release began to refuse such graphs and did not answer otherwise.
+    refusal: str = ""
+
+
+@cache
+def _changes() -> list[_Change]:
+    path = suite_root() / "fixtures" / "changed_on_purpose.toml"
+    return [decoded(each, _Change, str(path)) for each in tomllib.loads(read_text(path))["change"]]
+
+
+def changed_on_purpose(failed: Record) -> str:
+    """Return why the two runtimes differ, if a release between them meant it, or else ""."""
+    old, new = (Version(r.version.base_version) for r in (failed.runtimes.baseline, failed.runtime))
+    failure = failed.failure
+    for change in (each for each in _changes() if old < Version(each.release) <= new):
+        is_refusal = failed.last.name == CONTROL and change.refusal in failure.message
+        if is_refusal if change.refusal else failure.basis == "baseline":
+            facts = facts_of(failed, ())
+            if all(any(holds(f, facts) for f in group.split(" or ")) for group in change.facts):
+                return f"changed on purpose in {change.release}: {change.why}"
+    return ""
