@@ -34,6 +34,7 @@ _LAYOUT_CHECKS = {
     "external": _EACH_TENSOR + "not keys, keys",
     "unpacked": _EACH_TENSOR + "'prepacked_0' in keys, keys",
     "length": _EACH_TENSOR + "int(keys.get('length', {size})) == {size}, keys",
+    "zero-length": _EACH_TENSOR + "keys.get('length') != '0', keys",
     "unaligned": _EACH_TENSOR + f"int(keys.get('offset', 0)) % {PAGE} == 0, keys",
     "outside": _EACH_TENSOR + "not re.search(r'^/|\\\\|:|\\.\\./', keys.get('location', '')), keys",
     "unreferenced": "check_spans({saved}, allows_gaps=False)",

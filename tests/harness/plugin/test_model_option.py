@@ -24,7 +24,7 @@ def test_model_that_refuses_the_usual_sizes_gets_those_of_check(run_on):
 
 
 def test_model_that_refuses_them_all_is_sent_to_check(run_on):
-    run_on(77, "runs_as_given").assert_refused("x [1, 16]", "check --dim", code=1)
+    run_on(77, "runs_as_given").assert_refused("x [1, 16]", "Give `check` values", code=1)
 
 
 def test_model_whose_outputs_tell_nothing_fails_as_it_does_in_check(shell):

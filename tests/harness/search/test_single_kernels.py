@@ -147,9 +147,10 @@ def test_change_on_purpose_excuses_only_its_operator_across_its_release(
     assert triage.outcome(Case(Mutant(graph))).status == status
 
 
-@pytest.mark.parametrize(("term", "status"), [(1 << 29, "failed"), (1 << 30, "unsupported")])
-def test_sum_of_integers_is_judged_unless_it_overflows(wrong_and_sound, term, status):
+@pytest.mark.parametrize(("term", "is_judged"), [(1 << 29, True), (1 << 30, False)])
+def test_sum_of_integers_is_judged_unless_it_overflows(wrong_and_sound, term, is_judged):
     graph = f"""<ir_version: 8, opset_import: ["": 14]>
         g () => (y) <int32[3] x = {{{term}, {term}, {term}}}> {{ y = ReduceSum(x) }}"""
-    triage = Triage(Runtimes(*wrong_and_sound), insists=False)
-    assert triage.outcome(Case(Mutant(graph))).status == status
+    outcome = Triage(Runtimes(*wrong_and_sound), insists=False).outcome(Case(Mutant(graph)))
+    assert (outcome.status == "failed") == is_judged
+    assert ("the graph may overflow a sum of integers" in outcome.unjudged) != is_judged
