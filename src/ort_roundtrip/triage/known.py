@@ -82,7 +82,7 @@ class Explainer:
             entry
             for entry in self._suspects(failed, finding)
             if not entry.cure
-            or ((cured := self._after(failed, entry.cure)) and not _shows(cured, finding))
+            or ((cured := self._after(failed, entry.cure)) and not _shows(cured, failed, finding))
         ]
 
     def explain(self, failed: Record) -> list[Fault]:
@@ -100,7 +100,7 @@ class Explainer:
             if cured.case not in self._behind:
                 self._behind[cured.case] = [each for each in self.faults(cured) if not each.excuse]
             faults = [_explained(entry, finding, failed), *self._behind[cured.case]]
-            if not _shows(cured, finding):
+            if not _shows(cured, failed, finding):
                 if not self._needs_data_file(failed, finding, entry):
                     return faults
             elif not any(each.is_new for each in faults):
@@ -144,9 +144,10 @@ class Explainer:
         return inline is not None and inline.is_complete
 
 
-def _shows(record: Record, finding: Finding) -> bool:
-    failed = at_same_fault(record, finding)
-    return failed is not None and not failed.failure.excuse
+def _shows(cured: Record, failed: Record, finding: Finding) -> bool:
+    """Return whether a failure outlasts a cure. An excuse that it had before is no cure."""
+    again = at_same_fault(cured, finding)
+    return again is not None and again.failure.excuse in ("", failed.failure.excuse)
 
 
 def _explained(entry: Entry, finding: Finding, failed: Record) -> Fault:

@@ -222,6 +222,10 @@ def _without_some_optionals(node: Node, call: Call, schema: Schema, pick: Choose
     inputs = node.inputs if is_spelled_out else thinned(node.inputs, schema.input, "input")
     are_free = not is_spelled_out or "LayerNorm" in node.op
     outputs = thinned(node.outputs, schema.output, "output") if are_free else node.outputs
+    extras = [schema.output(slot).is_optional for slot in range(1, len(node.outputs))]
+    # Most real models read only the first output, and a kernel often has a path for that.
+    if are_free and extras and all(extras) and pick("first output only", (True, False)):
+        outputs = node.outputs[:1]
     return node._replace(inputs=inputs, outputs=outputs if any(outputs) else node.outputs)
 
 
