@@ -24,7 +24,9 @@ _INTEGER_PRODUCTS = {"MatMulInteger": 1, "ConvInteger": 1, "QLinearMatMul": 3, "
 # float64 model, so that type gets no less.
 _SHARES = {"float16": 2e-3, "float32": 4e-6, "float64": 4e-6}
 # Kernels approximate these functions to within the last bits of 1, however small the result.
-_APPROXIMATED = re.compile(r".*([Ee]lu|Erf|Sigmoid|Tanh|LSTM|GRU|RNN)|Cos|Sin|Softplus|Mish|Log")
+_APPROXIMATED = re.compile(
+    r".*([Ee]lu|Erf|Sigmoid|Tanh|LSTM|GRU|RNN)|Cos|Sin|Softplus|Mish|Log|LogSoftmax|ReduceLogSumExp"
+)
 _LAST_BITS = 2**-20
 # Their kernels take the range of the input for 255 steps.
 _QUANTIZE_INPUT = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul")

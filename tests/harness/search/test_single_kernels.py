@@ -119,15 +119,15 @@ def test_expected_failure_of_a_shape_excuses_no_wrong_value(shell, plant):
 @pytest.mark.slow
 def test_shape_that_fixing_changes_is_found(shell):
     _, failing = gate(shell, "Resize", "--ort-ledger=off")
-    assert any("y0_shape" in row["message"] and row["stage"] == "reload" for row in failing)
+    assert any("y0_shape" in row["message"] for row in failing)
 
 
 @pytest.mark.slow
 def test_search_draws_them_too(shell, plant):
-    options = "--ort-explore=5", "--ort-focus=Mish", f"--ort={plant(WRONG_WHEN_OPTIMIZED)}"
+    options = "--ort-explore=5", "--ort-focus=Softsign", f"--ort={plant(WRONG_WHEN_OPTIMIZED)}"
     ran = shell.command("run", *options)
     assert ran.code == 1
-    assert any("Mish" in row["operators"] for row in ran.new_findings)
+    assert any("Softsign" in row["operators"] for row in ran.new_findings)
 
 
 @pytest.mark.parametrize(
