@@ -124,10 +124,10 @@ def test_shape_that_fixing_changes_is_found(shell):
 
 @pytest.mark.slow
 def test_search_draws_them_too(shell, plant):
-    options = "--ort-explore=5", "--ort-focus=Softsign", f"--ort={plant(WRONG_WHEN_OPTIMIZED)}"
+    options = "--ort-explore=5", "--ort-focus=Asinh", f"--ort={plant(WRONG_WHEN_OPTIMIZED)}"
     ran = shell.command("run", *options)
     assert ran.code == 1
-    assert any("Softsign" in row["operators"] for row in ran.new_findings)
+    assert any("Asinh" in row["operators"] for row in ran.new_findings)
 
 
 @pytest.mark.parametrize(
