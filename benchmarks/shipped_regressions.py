@@ -32,13 +32,13 @@ REGRESSIONS = {
         "1.18.1", "1.19.0", "wrong-value", ("kept-outputs",)
     ),
     "float16 LayerNormalization that broadcasts": Regression(
-        "1.19.2", "1.20.0", "error", ("LayerNormalization", "float16")
+        "1.19.2", "1.20.0", "error", ("= LayerNormalization", "Size of scale and bias", "float16")
     ),
     "float16 SkipLayerNormalization of several rows": Regression(
         "1.19.2", "1.20.0", "wrong-value", (r"\.SkipLayerNormalization", "float16")
     ),
     "LayerNormalization of one element": Regression(
-        "1.20.1", "1.21.0", "error", ("LayerNormalization", "larger than 1")
+        "1.20.1", "1.21.0", "error", ("= LayerNormalization", "larger than 1")
     ),
     "float16 weight behind a Cast": Regression("1.22.1", "1.23.0", "crash", ("= Cast", "float16")),
     "edge Pad that crops to nothing": Regression("1.23.2", "1.24.1", "error", ("= Pad.*edge",)),

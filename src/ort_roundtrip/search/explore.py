@@ -11,7 +11,7 @@ from ort_roundtrip.search.backend import Guide
 from ort_roundtrip.search.backlog import Backlog
 from ort_roundtrip.search.focus import focus_of_run
 from ort_roundtrip.search.mutants import Mutants
-from ort_roundtrip.search.operators import OPERATOR_BATCH, OperatorSearch
+from ort_roundtrip.search.operators import SEARCH_BATCH, OperatorSearch
 from ort_roundtrip.search.routes import draw_any_case
 from ort_roundtrip.triage.causes import FailureGroup, is_same_fault
 from ort_roundtrip.triage.run import Run
@@ -53,8 +53,8 @@ class _Search:
             self._wear = 0
         size = self._mutants.batch_size if self._mutants else 0
         if self._operators and self._are_operators_due():
-            self._wear += OPERATOR_BATCH
-            self._operators_run += OPERATOR_BATCH
+            self._wear += SEARCH_BATCH
+            self._operators_run += SEARCH_BATCH
             for case, finding in self._operators.try_a_batch():
                 self._backlog.add(case, finding)
         elif self._mutants and size and self._mutants_run <= self._share * self._all_run:
@@ -70,7 +70,7 @@ class _Search:
     def _are_operators_due(self) -> bool:
         """Count the work and do not time it, so that a seed draws the same cases on any machine."""
         others = self._mutants_run + (self._all_run - self._mutants_run) * _WEAR_OF_A_RECIPE
-        after = self._operators_run + OPERATOR_BATCH
+        after = self._operators_run + SEARCH_BATCH
         return after <= self._operator_share * (others + after)
 
     def close(self) -> None:

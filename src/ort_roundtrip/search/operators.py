@@ -18,7 +18,8 @@ from ort_roundtrip.values.models import Mutant
 from ort_roundtrip.values.outcome import Finding
 
 T = TypeVar("T")
-OPERATOR_BATCH = 100
+# A search looks at the clock only between its batches.
+OPERATOR_BATCH, SEARCH_BATCH = 100, 10
 # With so many examples in the profile, a form gets one case for each of its choices.
 USUAL_EXAMPLES = 60
 # A baseline doubles the time that may be taken, and adds one session to three.
@@ -115,7 +116,7 @@ class OperatorSearch:
 
     def try_a_batch(self) -> Iterator[tuple[Case, Finding]]:
         """Yield the cases to follow up."""
-        batch = list(islice(self._cases, OPERATOR_BATCH))
+        batch = list(islice(self._cases, SEARCH_BATCH))
         screened = screen(batch, self._run.runtimes, listens=False)
         for case in batch:
             finding = self._run.attempt_screened(case, screened.get(case)).outcome.finding
