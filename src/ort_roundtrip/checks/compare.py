@@ -85,7 +85,7 @@ def differences(
 def _wrong_values(name: str, want: Array, have: Array, tolerance: Tolerance) -> Difference | None:
     if is_rounded(want.dtype) and (tolerance.cosine or tolerance.top1):
         largest = float(np.nan_to_num(gaps(want, have), posinf=0).max())
-        rows = text.counted(want.size // max((*want.shape[-1:], 1)), "row")
+        rows = text.counted(row_count(want), "row")
         if (measured := cosine(want, have)) < (tolerance.cosine or -2):
             how = f"has a cosine similarity of {measured:.6f} on {rows}, under {tolerance.cosine}"
             return Difference("wrong-value", name, how, largest)
@@ -107,6 +107,10 @@ def _wrong_values(name: str, want: Array, have: Array, tolerance: Tolerance) -> 
         f"({wrong.sum()} of {want.size} values differ{beyond})"
     )
     return Difference("wrong-value", name, how, float(gap[at]), float(excess.max()))
+
+
+def row_count(array: Array) -> int:
+    return int(array.size // max((*array.shape[-1:], 1)))
 
 
 def gaps(want: Array, have: Array) -> Array:

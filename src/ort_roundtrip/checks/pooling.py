@@ -2,7 +2,7 @@
 
 import re
 
-from ort_roundtrip.checks.compare import is_rounded, top1_agreement
+from ort_roundtrip.checks.compare import is_rounded, row_count, top1_agreement
 from ort_roundtrip.engine.record import Expectation, Record
 from ort_roundtrip.storage.tensors import checksum
 from ort_roundtrip.values.arrays import Array, Feed, Sizes, arrays
@@ -39,6 +39,6 @@ def pooled(record: Record, expectation: Expectation) -> dict[str, Pairs]:
 def top1_of(pairs: Pairs) -> tuple[float, int]:
     """Return the top-1 agreement of all the rows, and their number."""
     alike = [(a, b) for a, b in pairs if a.shape == b.shape and is_rounded(a.dtype) and a.size]
-    rows = [want.size // max((*want.shape[-1:], 1)) for want, _ in alike]
+    rows = [row_count(want) for want, _ in alike]
     agreeing = sum(round(top1_agreement(*pair) * n) for pair, n in zip(alike, rows, strict=True))
     return agreeing / max(sum(rows), 1), sum(rows)

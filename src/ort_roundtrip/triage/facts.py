@@ -4,7 +4,8 @@ A ledger entry states these, so that it fits a user's model as well as a generat
 """
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
@@ -37,6 +38,16 @@ def holds(pattern: str, facts: frozenset[str]) -> bool:
     if pattern.startswith("not "):
         return not holds(pattern.removeprefix("not "), facts)
     return pattern in facts or any(fnmatchcase(fact, pattern) for fact in facts)
+
+
+def fact_groups(texts: Iterable[str]) -> tuple[tuple[str, ...], ...]:
+    """Split each condition into its alternatives."""
+    return tuple(tuple(re.split(r"\s+or\s+", text.strip())) for text in texts)
+
+
+def all_hold(groups: Iterable[Iterable[str]], facts: frozenset[str]) -> bool:
+    """Return whether one alternative of each group holds."""
+    return all(any(holds(pattern, facts) for pattern in group) for group in groups)
 
 
 def facts_of(failed: Record, files: tuple[str, ...]) -> frozenset[str]:

@@ -21,7 +21,7 @@ from ort_roundtrip.runtime.providers import provider_named
 from ort_roundtrip.runtime.releases import range_text
 from ort_roundtrip.runtime.runtime import Runtime
 from ort_roundtrip.triage.experiments import require_experiment
-from ort_roundtrip.triage.facts import OUTLINE_FACTS, holds
+from ort_roundtrip.triage.facts import OUTLINE_FACTS, all_hold, fact_groups
 from ort_roundtrip.triage.triggers import as_tuple, is_triggered, require_trigger
 from ort_roundtrip.triage.vocabulary import require_among, require_cost_fact, require_fact
 from ort_roundtrip.values.architecture import Architecture
@@ -149,10 +149,7 @@ class Entry(_Words):
 
     def fits(self, case: Case, finding: Finding, facts: frozenset[str]) -> bool:
         is_due = is_triggered(self.trigger, case, finding.steps_begun, finding.facts)
-        return is_due and self._has(facts)
-
-    def _has(self, facts: frozenset[str]) -> bool:
-        return all(any(holds(fact, facts) for fact in group) for group in self.facts)
+        return is_due and all_hold(self.facts, facts)
 
     def lies_between(self, runtimes: Runtimes) -> bool:
         """Return whether a cost should show. Where the baseline has it too, any growth is new."""
@@ -163,7 +160,7 @@ class Entry(_Words):
         """Return whether this is an entry for that cost, whatever its size."""
         is_blamed = ANY in self.blames or not set(self.blames).isdisjoint(cost.blames)
         is_alike = self._growth_of(cost.metric) > 0 and cost.against == self.against
-        return is_alike and is_blamed and self._has(facts)
+        return is_alike and is_blamed and all_hold(self.facts, facts)
 
     def _growth_of(self, metric: str) -> float:
         """A slower kernel slows the first run too."""
@@ -178,8 +175,7 @@ class Entry(_Words):
     def may_fit(self, case: Case, outline: frozenset[str]) -> bool:
         """Return whether the case could meet this entry, from the `outline_facts` of its model."""
         quick = (group for group in self.facts if all(map(_is_of_outline, group)))
-        has_facts = all(any(holds(fact, outline) for fact in group) for group in quick)
-        return has_facts and is_triggered(self.trigger, case, None, ())
+        return all_hold(quick, outline) and is_triggered(self.trigger, case, None, ())
 
     @property
     def release_range(self) -> str:
@@ -313,7 +309,7 @@ def _entry(table: _Table, kind: Kind, path: Path) -> Entry:
     needed = ["id", "title", "releases", *(["blames", "growth"] if kind == "cost" else needed)]
     if missing := [key for key in needed if not getattr(table, key)]:
         raise InputError(f"it needs {', '.join(missing)}.")
-    facts = tuple(tuple(re.split(r"\s+or\s+", text.strip())) for text in as_tuple(table.facts))
+    facts = fact_groups(as_tuple(table.facts))
     for stage in as_tuple(table.stages):
         require_among(stage, STAGES, "stage")
     for fact in (fact for group in facts for fact in group):
