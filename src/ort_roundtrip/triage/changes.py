@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.locations import suite_root
-from ort_roundtrip.triage.facts import facts_of, holds
+from ort_roundtrip.triage.facts import all_hold, fact_groups, facts_of
 from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import read_text
 from ort_roundtrip.values.outcome import CONTROL
@@ -22,6 +22,8 @@ class _Change:
     facts: tuple[str, ...]
     # Words of the error, if the release began to refuse such graphs and did not answer otherwise.
     refusal: str = ""
+    # Words of the difference, where the facts alone would fit unchanged cases too.
+    answer: str = ""
 
 
 @cache
@@ -36,8 +38,8 @@ def changed_on_purpose(failed: Record) -> str:
     failure = failed.failure
     for change in (each for each in _changes() if old < Version(each.release) <= new):
         is_refusal = failed.last.name == CONTROL and change.refusal in failure.message
-        if is_refusal if change.refusal else failure.basis == "baseline":
-            facts = facts_of(failed, ())
-            if all(any(holds(f, facts) for f in group.split(" or ")) for group in change.facts):
-                return f"changed on purpose in {change.release}: {change.why}"
+        is_other_answer = failure.basis == "baseline" and change.answer in failure.message
+        is_alike = is_refusal if change.refusal else is_other_answer
+        if is_alike and all_hold(fact_groups(change.facts), facts_of(failed, ())):
+            return f"changed on purpose in {change.release}: {change.why}"
     return ""

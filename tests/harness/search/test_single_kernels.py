@@ -154,3 +154,13 @@ def test_sum_of_integers_is_judged_unless_it_overflows(wrong_and_sound, term, is
     outcome = Triage(Runtimes(*wrong_and_sound), insists=False).outcome(Case(Mutant(graph)))
     assert (outcome.status == "failed") == is_judged
     assert ("the graph may overflow a sum of integers" in outcome.unjudged) != is_judged
+
+
+def test_change_of_one_answer_excuses_no_other(wrong_and_sound):
+    wrong, sound = wrong_and_sound
+    graph = """<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+        g (uint8[2, 3] x) => (y) <float step = {0.125}, float share = {0.004}, uint8 zero = {0}> {
+            y = com.microsoft.QLinearSoftmax <opset = 13> (x, step, zero, share, zero)
+        }"""
+    triage = Triage(Runtimes(wrong, replace(sound, version=Version("1.31.1"))), insists=False)
+    assert triage.outcome(Case(Mutant(graph))).status == "failed"
