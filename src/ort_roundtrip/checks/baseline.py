@@ -52,7 +52,7 @@ def _ruling(record: Record, mismatch: Mismatch) -> Side | None:
         return None
     # The baseline's optimizer may be at fault, which its own control shows.
     control = _run_on_baseline(record, record.control_options)
-    if control.last.outputs and control.last.outputs != record.last.outputs[:0]:
+    if control.last.outputs:
         expectation = Expectation("baseline", dict(reversed(control.last.outputs)))
         is_other = differences(expectation.outputs[sizes], mismatch.expectation.outputs[sizes])
         if is_other and not held_to(record, expectation).last.failures:

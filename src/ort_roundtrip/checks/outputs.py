@@ -161,23 +161,20 @@ def _by_regions(
     want, basis = expectation.outputs[sizes], expectation.basis
     if not record.runtime.worker.is_running:
         return _Ruling(found)
-    names = list(dict.fromkeys(whole_name(each.output, {*want, *got}) for each in found))
+
+    def whole(difference: Difference) -> str:
+        return whole_name(difference.output, {*want, *got})
+
+    names, tolerance = list(dict.fromkeys(map(whole, found))), tolerance_for(record, basis)
     names = [n for n in names if n in want and n in got and n not in record.behaviour.unsteady]
     given = [name for name in names if basis == "stored" or given_tolerance(record, name)]
     with suppress(*OBSTACLES):
         if given:
-            left = beyond_relative_tolerance(
-                original(record, record.untouched, record.runtime),
-                record.feeds[sizes],
-                {name: want[name] for name in given},
-                got,
-                tolerance_for(record, basis),
-            )
-            found = [each for each in found if whole_name(each.output, {*want, *got}) not in given]
-            found += left
-    names = [
-        name for name in names if any(whole_name(f.output, {*want, *got}) == name for f in found)
-    ]
+            graph = original(record, record.untouched, record.runtime)
+            expected = {name: want[name] for name in given}
+            left = beyond_relative_tolerance(graph, record.feeds[sizes], expected, got, tolerance)
+            found = [each for each in found if whole(each) not in given] + left
+    names = [name for name in names if name in map(whole, found)]
     if not names or basis in ("stored", "tool"):
         return _Ruling(found)
     pairs = zip(
@@ -188,7 +185,7 @@ def _by_regions(
     # Rounding excuses any difference but one that a change makes beyond the user's own tolerance.
     excused = {*names} - {*(given if basis in ("untouched", "baseline") else ())}
     if where.is_rounding:
-        found = [each for each in found if whole_name(each.output, {*want, *got}) not in excused]
+        found = [each for each in found if whole(each) not in excused]
     return _Ruling(found, where=where)
 
 

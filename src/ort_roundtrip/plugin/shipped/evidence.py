@@ -65,14 +65,14 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 def _skip_if_old_faults_are_unlisted(item: pytest.Item) -> None:
-    is_of_operators = "single_operators" in getattr(item, "fixturenames", ())
-    if not (is_of_operators or item.get_closest_marker("on_cpu_or_with_baseline")):
-        return
-    runtimes = activate(item.config).run.runtimes
-    if not runtimes.are_two and not runtimes.runtime.provider.is_cpu:
-        pytest.skip("needs --ort-baseline: only the CPU provider's faults here are listed")
-    if not runtimes.are_two and is_of_operators and not kernels_of(runtimes.runtime):
-        pytest.skip("needs --ort-baseline: this build lists no kernels, so it gets other cases")
+    if item.get_closest_marker("on_cpu_or_with_baseline"):
+        runtimes = activate(item.config).run.runtimes
+        if not runtimes.are_two and not runtimes.runtime.provider.is_cpu:
+            pytest.skip("needs --ort-baseline: only the CPU provider's faults here are listed")
+    if "single_operators" in getattr(item, "fixturenames", ()):
+        runtimes = activate(item.config).run.runtimes
+        if not runtimes.are_two and not kernels_of(runtimes.runtime):
+            pytest.skip("needs --ort-baseline: this build lists no kernels, so it gets other cases")
 
 
 @contextmanager
