@@ -79,7 +79,6 @@ def screen(cases: Sequence[Case], runtimes: Runtimes, listens: bool) -> dict[Cas
     taken = filter(_can_take, cases if runtimes.runtime.provider.is_cpu else ())
     sources = {case: source_of(case, runtimes.newest_opset) for case in taken}
     sources = {case: source for case, source in sources.items() if not source.oracle.is_valid}
-    places = {case: at for at, case in enumerate(sources)}
     inputs: dict[Case, dict[str, Any]] = {
         case: {
             "model": np.frombuffer(source.model.SerializeToString(), np.uint8),
@@ -94,7 +93,7 @@ def screen(cases: Sequence[Case], runtimes: Runtimes, listens: bool) -> dict[Cas
         try:
             runs += call(True, scripts=[_session(on, control, [], [_PLAIN])], **inputs[case])
             if scripts := list(later()):
-                runs += call(scripts=scripts, folder=str(folder / str(places[case])))
+                runs += call(scripts=scripts, stored=str(paths[case]))
         except (WorkerFault, Unsupported):
             runs.append(None)
         return runs
@@ -105,7 +104,7 @@ def screen(cases: Sequence[Case], runtimes: Runtimes, listens: bool) -> dict[Cas
         def later() -> Iterable[str]:
             if not case.steps:
                 return [_session(on, case.options, [LOG_PASSES] * listens, [_PLAIN])]
-            _store(case, sources[case].model, inputs[case]["feed"], folder / str(places[case]))
+            _store(case, sources[case].model, inputs[case]["feed"], paths[case])
             return _sessions_of_steps(case, on)
 
         runs = run(case, on, later)
@@ -117,6 +116,7 @@ def screen(cases: Sequence[Case], runtimes: Runtimes, listens: bool) -> dict[Cas
         return run(case, runtimes.baseline, lambda: optimized)
 
     with ThreadPoolExecutor(1) as beside, scratch_folder("screen") as folder:
+        paths = {case: folder / f"{at}.onnx" for at, case in enumerate(sources)}
         others = beside.map(theirs, sources) if runtimes.are_two else repeat(None)
         seen = {case: ours(case) for case in sources}
         return {
@@ -136,23 +136,22 @@ def _session(on: Runtime, options: Options, loading: Sequence[str], using: Seque
     return "\n".join([*opening_script(on.provider, options, loading), *using])
 
 
-def _store(case: Case, model: onnx.ModelProto, feed: Feed, folder: Path) -> None:
+def _store(case: Case, model: onnx.ModelProto, feed: Feed, path: Path) -> None:
     """Write the model with fixed shapes, and with external data if the case has that."""
-    model, path = deepcopy(model), folder / "model.onnx"
+    model = deepcopy(model)
     fix_trusting_names(model, {name: array.shape for name, array in feed.items()})
     if isinstance(layout := case.steps[0], Externalize):
-        write_external(model, folder, path, layout)
+        write_external(model, path.parent, path, replace(layout, data_file=f"{path.stem}.data"))
     else:
-        folder.mkdir()
         path.write_bytes(model.SerializeToString())
 
 
 def _sessions_of_steps(case: Case, on: Runtime) -> Iterator[str]:
     *_, last, reload = case.steps
     assert isinstance(reload, Reload)
-    given = "given = os.path.join(folder, 'model.onnx')"
+    given = "given = stored"
     if isinstance(last, OrtSave):
-        saved = f"os.path.join(folder, 'saved.{last.format}')"
+        saved = f"stored + '.saved.{last.format}'"
         yield _session(on, case.options, [given, f"options.optimized_model_filepath = {saved}"], [])
         given = f"given = {saved}"
     using = [_PLAIN] if reload.run == Reload.run else _KEEPING

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import count, cycle, groupby, islice
+from itertools import chain, count, cycle, groupby, islice
 from random import Random
 from typing import TypeVar
 
@@ -74,8 +74,12 @@ def cases_of(run: Run, forms: Iterable[Form], examples: int) -> Iterator[Case]:
         share, salt = examples / USUAL_EXAMPLES * _MORE_WITH_A_BASELINE, run.settings.seed
         share *= _MORE_IN_FOCUS if {*run.settings.focus} - {"operators"} else 1
     operators = operators_in(run.runtimes.each)
-    for op, own in groupby(forms, lambda form: form.calls[0].op):
-        yield from _draw_cases(operators, list(own), Random(f"{op}/{salt}"), share)
+    for op, own in _by_operator(forms):
+        yield from _draw_cases(operators, own, Random(f"{op}/{salt}"), share)
+
+
+def _by_operator(forms: Iterable[Form]) -> list[tuple[str, list[Form]]]:
+    return [(op, list(own)) for op, own in groupby(forms, lambda form: form.calls[0].op)]
 
 
 def _draw_cases(
@@ -105,12 +109,11 @@ class OperatorSearch:
         self._run, self._operators = run, operators_in(run.runtimes.each)
         everything = forms_by_table(self._operators)
         in_focus = [form for table in everything for form in forms_in_focus(run, table)]
-        forms = in_focus or [form for each in everything.values() for form in each]
-        groups = [list(own) for _, own in groupby(forms, lambda form: form.calls[0].op)]
+        groups = _by_operator(in_focus or chain(*everything.values()))
         self._cases = (
             case
             for _ in count()
-            for own in rng.sample(groups, len(groups))
+            for _, own in rng.sample(groups, len(groups))
             for case in _draw_cases(self._operators, own, rng, 1)
         )
 

@@ -74,6 +74,14 @@ def test_types_versions_optional_inputs_and_sizes_all_vary(tmp_path):
     assert {0, 1} <= {size for tensor in tensors for size in tensor.dims}
 
 
+@pytest.mark.parametrize("operator", ["ReduceSum", "Slice", "Resize"])
+def test_operator_with_a_constant_vector_is_drawn_large_too(tmp_path, operator):
+    built = [build_mutant(case.model, 0) for case in drawn(tmp_path, operator)]
+    with_vector = [each for each in built if each.model.graph.initializer]
+    sizes = [array.size for each in with_vector for array in each.feeds((1,)).values()]
+    assert 50_000 <= max(sizes) < 500_000
+
+
 def test_no_seed_or_profile_goes_beyond_the_cases_of_the_expected_failures(tmp_path):
     usual = drawn(tmp_path, "Pad")
     assert drawn(tmp_path, "Pad", 10 * USUAL_EXAMPLES, seed=7) == usual
@@ -145,6 +153,25 @@ def test_change_on_purpose_excuses_only_its_operator_across_its_release(
         }}"""
     triage = Triage(Runtimes(wrong, replace(sound, version=Version(baseline))), insists=False)
     assert triage.outcome(Case(Mutant(graph))).status == status
+
+
+@pytest.mark.parametrize(
+    "operator", ["GreedySearch", "Sampling", "BeamSearch", "WhisperBeamSearch"]
+)
+def test_search_for_a_text_with_other_tokens_is_a_regression(tmp_path, wrong_and_sound, operator):
+    triage = Triage(Runtimes(*wrong_and_sound), insists=False)
+    finding = triage.outcome(drawn(tmp_path, operator)[0]).finding
+    assert (finding.symptom, finding.regression) == ("wrong-value", True)
+
+
+@pytest.mark.parametrize(("error", "status"), [(2e-7, "passed"), (2e-5, "failed")])
+def test_logarithm_near_zero_may_be_off_by_only_the_last_bits_of_one(plant, error, status):
+    graph = """<ir_version: 8, opset_import: ["": 14]>
+        g () => (y) <float[1] x = {0.5}> { y = LogSoftmax(x) }"""
+    fault = f"def on_run(session, outputs): outputs[0] = outputs[0] + np.float32({error})"
+    with open_runtime(str(plant(fault))) as wrong, open_runtime(None) as sound:
+        outcome = Triage(Runtimes(wrong, sound), insists=False).outcome(Case(Mutant(graph)))
+    assert outcome.status == status
 
 
 @pytest.mark.parametrize(("term", "is_judged"), [(1 << 29, True), (1 << 30, False)])

@@ -39,7 +39,8 @@ _KINDS_OF_SIZE = (*["usual", "ones", "vector"] * 3, "usual", "empty", "long", "l
 # Around the widths of a processor's vectors, so that each kernel's loop has a remainder or none.
 _AROUND_VECTORS = (8, 9, 15, 16, 17, 31, 32, 33, 63, 65)
 # Enough elements for ORT to share a kernel's work among threads.
-_LARGE = 60_000
+_LARGE = 50_000
+_GROWTH = (7, 11, 16, 23, 33, 50, 75, 110, 160, 235)
 # A starred line's choices matter in pairs and triples, as those that decide an output's shape do.
 _STARRED = 3
 _ROLES = ("as written", "as written", "as written", "fed", "mixed", "mixed", "constant")
@@ -137,12 +138,11 @@ def _with_alternatives(form: Form, pick: Choose) -> Form:
 
 def _with_sizes(form: Form, pick: Choose) -> Form:
     """Give each symbol a size, and then choose among each `a|b`."""
-    operands = " ".join(chain(*(call.operands for call in form.calls)))
+    operands = "; ".join(chain(*(call.operands for call in form.calls)))
     sizes, counter = _sizes(operands, form.calls[0].attributes, pick), count()
 
     def resolved(text: str) -> str:
-        # A term has only symbols, digits and the signs + - *.
-        text = _TERM.sub(lambda term: str(eval(term[0], {}, sizes)), text)
+        text = _evaluated(text, sizes)
         text = CHOICE.sub(lambda each: pick(next(counter), each[0].split("|")), text)
         return re.sub(r"(^|, )\w+=_(?=,|$)", "", text).removeprefix(", ")
 
@@ -152,6 +152,21 @@ def _with_sizes(form: Form, pick: Choose) -> Form:
             for op, attributes, operands, outputs in form.calls
         )
     )
+
+
+def _evaluated(text: str, sizes: dict[str, int]) -> str:
+    # A term has only symbols, digits and the signs + - *.
+    return _TERM.sub(lambda term: str(eval(term[0], {}, sizes)), text)
+
+
+def _enlarged(operands: str, sizes: dict[str, int]) -> dict[str, int]:
+    """Grow the sizes until an operand is large. Threads share batches and heads, so none is 1."""
+    for more in _GROWTH:
+        grown = {s: max(size, 2) if s in _SMALL else size + more for s, size in sizes.items()}
+        shapes = re.findall(r"\[([\d,]+)\]", _evaluated(operands, grown))
+        if any(prod(map(int, shape.split(","))) >= _LARGE for shape in shapes):
+            break
+    return grown
 
 
 def _sizes(operands: str, attributes: str, pick: Choose) -> dict[str, int]:
@@ -164,9 +179,7 @@ def _sizes(operands: str, attributes: str, pick: Choose) -> dict[str, int]:
     if "] {" in operands and kind in ("long", "large"):
         return sizes
     if kind == "large":
-        shapes = re.findall(r"\[.*?\]", operands)
-        rank = max([2, *(len(re.findall(f"[{_FREE}{_SPATIAL}]", each)) for each in shapes)])
-        return sizes | {s: round(_LARGE ** (1 / rank)) + sizes[s] - 6 for s in _FREE + _SPATIAL}
+        return _enlarged(operands, sizes)
     if kind == "empty":
         # A count of groups or of columns is never zero.
         free = [symbol for symbol in free if f"={symbol}" not in attributes]

@@ -3,12 +3,13 @@
 import math
 import random
 import re
+import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import product
 from pathlib import Path
-from string import ascii_lowercase
+from string import Template, ascii_lowercase
 from typing import NamedTuple
 
 from onnx import TensorProto
@@ -35,11 +36,23 @@ def _listed(item: Callable[[int], object]) -> Callable[[str], str]:
     return lambda count: f"[{','.join(str(item(index)) for index in range(int(count)))}]"
 
 
+@cache
+def _body(name: str, phase: str) -> str:
+    """Return a subgraph of bodies.toml, with the parts that it names filled in."""
+    path = suite_root() / "models" / "operators" / "bodies.toml"
+    parts = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    text: str = parts[name]
+    while "$" in text:
+        text = Template(text).substitute(parts, phase=phase)
+    return " ".join(text.split())
+
+
 _MACROS: dict[str, Callable[..., str]] = {
     "ints": _listed(int),
     "words": _listed('"{}"'.format),
     "floats": _listed(lambda index: f"{random.Random(index).uniform(-1, 1):.4f}"),
     "forest": forest,
+    "body": _body,
 }
 
 
