@@ -103,6 +103,11 @@ class Flow:
                 yield "divides an integer by zero"
             if node.op_type in _TERMS_OF_A_SUM and _may_overflow(node.op_type, first, result):
                 yield "may overflow a sum of integers"
+            if node.op_type == "Einsum":
+                terms = (magnitudes(self._values[name]) for name in node.input)
+                bound = np.einsum(node.attribute[0].s.decode(), *terms, optimize=True)
+                if _largest(bound) >= np.iinfo(result.dtype).max:
+                    yield "may overflow a sum of integers"
 
     def lossy(self) -> Iterator[str]:
         """Yield the reasons for which the graph's values may be far off in a right runtime."""

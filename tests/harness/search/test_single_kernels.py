@@ -175,9 +175,10 @@ def test_logarithm_near_zero_may_be_off_by_only_the_last_bits_of_one(plant, erro
 
 
 @pytest.mark.parametrize(("term", "is_judged"), [(1 << 29, True), (1 << 30, False)])
-def test_sum_of_integers_is_judged_unless_it_overflows(wrong_and_sound, term, is_judged):
+@pytest.mark.parametrize("operator", ["ReduceSum", 'Einsum <equation = "a->">'])
+def test_sum_of_integers_is_judged_unless_it_overflows(wrong_and_sound, operator, term, is_judged):
     graph = f"""<ir_version: 8, opset_import: ["": 14]>
-        g () => (y) <int32[3] x = {{{term}, {term}, {term}}}> {{ y = ReduceSum(x) }}"""
+        g () => (y) <int32[3] x = {{{term}, {term}, {term}}}> {{ y = {operator} (x) }}"""
     outcome = Triage(Runtimes(*wrong_and_sound), insists=False).outcome(Case(Mutant(graph)))
     assert (outcome.status == "failed") == is_judged
     assert ("the graph may overflow a sum of integers" in outcome.unjudged) != is_judged

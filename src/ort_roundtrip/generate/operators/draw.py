@@ -16,7 +16,7 @@ from ort_roundtrip.generate.mutations.types import WEIGHT_SPANS
 from ort_roundtrip.generate.operators.forms import CHOICE, Call, Form, lines_of, parse_forms
 from ort_roundtrip.generate.operators.typed import Operators
 from ort_roundtrip.generate.schemas import EXACT_OPERATORS, Operand, Schema, onnx_schema
-from ort_roundtrip.generate.sketch import Node, Sketch, can_be_fed
+from ort_roundtrip.generate.sketch import Node, Sketch, can_be_fed, is_float
 from ort_roundtrip.generate.sketch_text import text_with_open_outputs
 from ort_roundtrip.locations import suite_root
 from ort_roundtrip.values.models import Mutant
@@ -110,8 +110,12 @@ def draw_operator(operators: Operators, form: Form, choose: Choose) -> Mutant | 
         # ORT may hand back an input's or a weight's own memory.
         sketch = replace(sketch, outputs=(*sketch.outputs, *sketch.sources))
     values = choose((op, tuple(binding.values())[:1]), Mutant.axes()["values"])
-    if values == "ends" and op not in EXACT_OPERATORS and {"float", "double"} & {*binding.values()}:
-        # No wider type holds their sums, so each order of the terms overflows in its own way.
+    types = [leaf.type for leaf in sketch.sources.values()]
+    # No wider type holds the sums of these, so each order of the terms overflows in its own way.
+    may_overflow = op not in EXACT_OPERATORS and {TensorProto.FLOAT, TensorProto.DOUBLE} & {*types}
+    # An integer has no finer steps, and loses its low bits only where it is large.
+    is_whole = not any(map(is_float, types[:1]))
+    if (values == "ends" and may_overflow) or (values == "fine" and is_whole):
         values = "wide"
     return Mutant(text_with_open_outputs(sketch), "unnamed", values=values, pattern=op)
 
