@@ -39,18 +39,28 @@ Side = Literal["baseline", "runtime", "neither"]
 def _evaluate(content: Any, feed: Any) -> Any:
     import warnings
 
+    import numpy as np
     import onnx.reference
 
     try:
         with warnings.catch_warnings(action="ignore"):
             evaluator = onnx.reference.ReferenceEvaluator(content.tobytes())
-            return dict(zip(evaluator.output_names, evaluator.run(None, dict(feed)), strict=True))
+            given = zip(evaluator.output_names, evaluator.run(None, dict(feed)), strict=True)
     except Exception:  # It lacks operators and types, and says so in many ways.
         return {}
+    tensors = {n: np.asarray(a) for n, a in given if isinstance(a, np.ndarray | np.generic)}
+    # A type that numpy lacks comes as raw bytes.
+    return {
+        n: a.view(f"V{a.itemsize}") if a.dtype.isbuiltin == 2 else a for n, a in tensors.items()
+    }
 
 
 def reference_outputs(model: onnx.ModelProto, feed: Feed) -> dict[str, Array]:
-    """Return the outputs that the reference can give, which may be none."""
+    """Return the outputs that the reference can give in numpy's own types, which may be none."""
+    return {n: array for n, array in _tensors(model, feed).items() if array.dtype.kind != "V"}
+
+
+def _tensors(model: onnx.ModelProto, feed: Feed) -> dict[str, Array]:
     opset, operators = opset_of(model), (n.op_type for body in bodies(model) for n in body.node)
     if any(opset < _WRONG_BEFORE.get(operator, 0) for operator in operators):
         return {}
@@ -61,10 +71,7 @@ def reference_outputs(model: onnx.ModelProto, feed: Feed) -> dict[str, Array]:
         script = f"Any = object\n{inspect.getsource(_evaluate)}\nresult = _evaluate(content, feed)"
         with Worker(interpreter_for(None)) as worker, suppress(WorkerFault):
             outputs = worker.call(script, _SECONDS, content=content, feed=feed)
-    found = (
-        (n, np.asarray(a)) for n, a in outputs.items() if isinstance(a, np.ndarray | np.generic)
-    )
-    return {name: array for name, array in found if array.dtype.isbuiltin == 1}
+    return {name: array for name, array in outputs.items() if array.dtype.kind not in "SU"}
 
 
 def referee(
@@ -77,7 +84,9 @@ def referee(
     variants = [_in_float64(model, feed), (model, feed)]
     # Which integer a value rounds to is defined in the model's own precision.
     for variant in reversed(variants) if ours.dtype.kind in "iu" else variants:
-        if (right := reference_outputs(*variant).get(output)) is not None:
+        if (right := _tensors(*variant).get(output)) is not None:
+            if right.dtype.kind == "V":
+                right = right.view(f"u{right.itemsize}")
             ruling = _nearer(right, theirs, ours, within)
             if ruling != "neither":
                 break

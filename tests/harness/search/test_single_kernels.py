@@ -192,3 +192,20 @@ def test_change_of_one_answer_excuses_no_other(wrong_and_sound):
         }"""
     triage = Triage(Runtimes(wrong, replace(sound, version=Version("1.31.1"))), insists=False)
     assert triage.outcome(Case(Mutant(graph))).status == "failed"
+
+
+@pytest.mark.parametrize(("is_build_wrong", "status"), [(True, "failed"), (False, "passed")])
+@pytest.mark.parametrize("size", [4, 70_000])
+def test_reference_judges_a_type_that_numpy_lacks(plant, size, is_build_wrong, status):
+    graph = f"""<ir_version: 10, opset_import: ["": 21]>
+        g (float[{size}] x) => (y) {{ y = Cast <to = 19> (x) }}"""
+    fault = """
+    original = ort.InferenceSession.run_with_ort_values
+    def doubling(self, names, feed):
+        doubled = {n: ort.OrtValue.ortvalue_from_numpy(2 * v.numpy()) for n, v in feed.items()}
+        return original(self, names, doubled)
+    ort.InferenceSession.run_with_ort_values = doubling
+    """
+    with open_runtime(str(plant(fault))) as wrong, open_runtime(None) as sound:
+        runtimes = Runtimes(wrong, sound) if is_build_wrong else Runtimes(sound, wrong)
+        assert Triage(runtimes, insists=False).outcome(Case(Mutant(graph))).status == status
