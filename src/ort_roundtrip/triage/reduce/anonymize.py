@@ -148,7 +148,7 @@ def _stand_ins(like: Array, rng: np.random.Generator) -> Iterator[Array]:
         words = np.char.add("word", np.arange(like.size).astype(str))
         yield words.astype(object).reshape(shape)
         return
-    drawn = []
+    drawn: list[Array] = []
     if like.size > 1 and "float" in dtype.name:
         normal = [rng.standard_normal(shape) * scale for scale in _SCALES]
         drawn = [*normal, *map(np.abs, normal), -np.abs(normal[0])]
