@@ -26,7 +26,8 @@ def test_fixed_against_dynamic(roundtrip, stopwatch, timed_model, sizes, metric)
 
 
 def test_saved_against_original(roundtrip, stopwatch, timed_model, sizes, metric):
-    trip = roundtrip(timed_model).save(SAVE).reload(Reload(sizes=(sizes,)))
+    # The timer repeats a run, and ORT plans the memory of a repeat from the saved shapes.
+    trip = roundtrip(timed_model).save(SAVE).reload(Reload(sizes=(sizes, sizes)))
     stopwatch.assert_no_slower(trip, metric)
 
 
