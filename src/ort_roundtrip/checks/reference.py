@@ -86,7 +86,8 @@ def referee(
     for variant in reversed(variants) if ours.dtype.kind in "iu" else variants:
         if (right := _tensors(*variant).get(output)) is not None:
             if right.dtype.kind == "V":
-                right = right.view(f"u{right.itemsize}")
+                # Bits say nothing of nearness, so only an exact match clears the runtime.
+                return "runtime" if right.tobytes() == ours.tobytes() else None
             ruling = _nearer(right, theirs, ours, within)
             if ruling != "neither":
                 break
