@@ -119,15 +119,10 @@ def gaps(want: Array, have: Array) -> Array:
     if want.dtype.kind not in "fiu":
         return differs.astype(np.float64)
     with np.errstate(all="ignore"):
-        apart = np.asarray(np.subtract(want, have, dtype=np.float64))
-    # In place, since each copy of a large output takes longer than the arithmetic on it.
-    np.abs(apart, out=apart)
-    apart[np.isnan(apart)] = np.inf
-    if want.dtype.kind != "f":
-        # Two large integers may be one float64.
-        np.maximum(apart, 1, out=apart)
-    apart[~differs] = 0
-    return apart
+        apart = np.abs(np.subtract(want, have, dtype=np.float64))
+    apart = np.where(np.isnan(apart), np.inf, apart)
+    # Two large integers may be one float64.
+    return np.where(differs, apart if want.dtype.kind == "f" else np.maximum(apart, 1), 0)
 
 
 def allowed(want: Array, tolerance: Tolerance) -> Array:
@@ -141,9 +136,8 @@ def allowed(want: Array, tolerance: Tolerance) -> Array:
 
 def magnitudes(array: Array) -> Array:
     """Return the absolute values in float64, with 0 for infinity and NaN."""
-    sizes = np.asarray(np.abs(array, dtype=np.float64))
-    sizes[~np.isfinite(sizes)] = 0
-    return sizes
+    sizes = np.abs(array, dtype=np.float64)
+    return np.where(np.isfinite(sizes), sizes, 0)
 
 
 def is_rounded(dtype: np.dtype[Any]) -> bool:
@@ -153,10 +147,10 @@ def is_rounded(dtype: np.dtype[Any]) -> bool:
 
 def ordinary(want: Array) -> Array:
     """Mark the elements below the first wide gap in magnitude. Those above it are masks."""
-    is_finite = np.isfinite(want)
-    if want.min(initial=0) > -_GAP and want.max(initial=0) < _GAP:
-        return np.asarray(is_finite)
     sizes = np.maximum(magnitudes(want), 1)
+    is_finite = np.isfinite(want)
+    if sizes.max(initial=1) < _GAP:
+        return np.asarray(is_finite)
     ordered = np.unique(sizes[is_finite])
     below = ordered[:-1][ordered[1:] >= _GAP * ordered[:-1]]
     return np.asarray(is_finite & (sizes <= below.min(initial=np.inf)))
@@ -164,11 +158,11 @@ def ordinary(want: Array) -> Array:
 
 def distance(want: Array, have: Array) -> float:
     """Summarize a difference for people, as max|have - want| / max|want| without the masks."""
-    if want.shape != have.shape or not is_rounded(want.dtype) or np.array_equal(want, have):
+    if want.shape != have.shape or not is_rounded(want.dtype):
         return 0.0
     counted = ordinary(want) & np.isfinite(have)
-    largest = magnitudes(want).max(initial=0, where=counted)
-    return float(gaps(want, have).max(initial=0, where=counted) / (largest or 1))
+    largest = magnitudes(want)[counted].max(initial=0)
+    return float(gaps(want, have)[counted].max(initial=0) / (largest or 1))
 
 
 def cosine(want: Array, have: Array) -> float:

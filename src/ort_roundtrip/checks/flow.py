@@ -64,13 +64,19 @@ def _largest(array: Array) -> float:
     return float(magnitudes(array).max(initial=0))
 
 
-def _may_overflow(reduction: str, data: Array, result: Array) -> bool:
+def _may_overflow(node: NodeProto, values: Values, result: Array) -> bool:
     """Return whether the largest terms, or the logarithm of none, exceed the result's type."""
+    reduction, data, limit = node.op_type, values[node.input[0]], np.iinfo(result.dtype).max
+    if reduction == "Einsum":
+        factors = (magnitudes(values[name]) for name in node.input)
+        return _largest(np.einsum(node.attribute[0].s.decode(), *factors, optimize=True)) >= limit
+    if reduction not in _TERMS_OF_A_SUM:
+        return False
     if not data.size:
         return "Log" in reduction
     with np.errstate(over="ignore"):
         terms = np.sort(_TERMS_OF_A_SUM[reduction](data.astype(np.float64)), axis=None)
-        return bool(terms[-(data.size // result.size) :].sum() >= np.iinfo(result.dtype).max)
+        return bool(terms[-(data.size // result.size) :].sum() >= limit)
 
 
 class Flow:
@@ -101,13 +107,8 @@ class Flow:
                     yield "casts a value out of range"
             if node.op_type in ("Div", "Mod") and second is not None and not second.all():
                 yield "divides an integer by zero"
-            if node.op_type in _TERMS_OF_A_SUM and _may_overflow(node.op_type, first, result):
+            if _may_overflow(node, self._values, result):
                 yield "may overflow a sum of integers"
-            if node.op_type == "Einsum":
-                terms = (magnitudes(self._values[name]) for name in node.input)
-                bound = np.einsum(node.attribute[0].s.decode(), *terms, optimize=True)
-                if _largest(bound) >= np.iinfo(result.dtype).max:
-                    yield "may overflow a sum of integers"
 
     def lossy(self) -> Iterator[str]:
         """Yield the reasons for which the graph's values may be far off in a right runtime."""

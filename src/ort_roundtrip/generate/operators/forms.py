@@ -19,6 +19,7 @@ from ort_roundtrip.generate.operators.trees import forest
 from ort_roundtrip.generate.schemas import Schema
 from ort_roundtrip.generate.sketch import Leaf, Node, Sketch, Verbatim, can_be_fed
 from ort_roundtrip.locations import suite_root
+from ort_roundtrip.values.files import read_text
 
 DOMAINS = {"ml": "ai.onnx.ml", "ms": "com.microsoft", "nchwc": "com.microsoft.nchwc"}
 # The size of N. With it, X and I have 131,072 elements: too many for a CPU to learn their branches.
@@ -39,8 +40,7 @@ def _listed(item: Callable[[int], object]) -> Callable[[str], str]:
 @cache
 def _body(name: str, phase: str) -> str:
     """Return a subgraph of bodies.toml, with the parts that it names filled in."""
-    path = suite_root() / "models" / "operators" / "bodies.toml"
-    parts = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    parts = tomllib.loads(read_text(suite_root() / "models" / "operators" / "bodies.toml"))
     text: str = parts[name]
     while "$" in text:
         text = Template(text).substitute(parts, phase=phase)
