@@ -32,6 +32,9 @@ _WRONG_BEFORE = {
 _NARROW = (TensorProto.FLOAT16, TensorProto.FLOAT)
 # A side that is this many times nearer to the reference than the other side is right.
 _MUCH_NEARER = 8
+# A baseline that is right in this share of the disputed values is the better side. Otherwise its
+# few old mistakes would excuse a runtime that is wrong throughout.
+_MOSTLY_RIGHT = 0.75
 
 Side = Literal["baseline", "runtime", "neither"]
 
@@ -113,7 +116,8 @@ def _nearer(right: Array, theirs: Array, ours: Array, within: Tolerance) -> Side
     limit = allowed(right, within)[disputed]
     if ((new <= limit) | (new * _MUCH_NEARER < old)).all():
         return "runtime"
-    return "baseline" if ((old <= limit) | (old * _MUCH_NEARER < new)).all() else "neither"
+    is_baseline_right = (old <= limit) | (old * _MUCH_NEARER < new)
+    return "baseline" if is_baseline_right.mean() >= _MOSTLY_RIGHT else "neither"
 
 
 def _in_float64(model: onnx.ModelProto, feed: Feed) -> tuple[onnx.ModelProto, Feed]:

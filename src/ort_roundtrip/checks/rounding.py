@@ -18,12 +18,14 @@ from ort_roundtrip.checks.compare import (
     Difference,
     Tolerance,
     ToleranceOf,
+    allowed,
     differences,
     gaps,
     magnitudes,
     usual_tolerance,
 )
 from ort_roundtrip.checks.flow import Nudge, is_number
+from ort_roundtrip.generate.schemas import EXACT_OPERATORS
 from ort_roundtrip.shapes.graph import Graph, Runner, Values, reads, renamed
 from ort_roundtrip.storage.surgery import subgraphs
 from ort_roundtrip.values.arrays import Array, Outputs, arrays
@@ -61,11 +63,14 @@ class Estimate:
         tolerance: ToleranceOf = usual_tolerance,
     ) -> list[Difference]:
         """Return the differences that remain once the nudges' effect is allowed too."""
+        # A Cast is nudged only because ORT may skip it. When it does run, it is exact.
+        rounds = any(node.op_type not in EXACT_OPERATORS for node in self._model.graph.node)
 
         def widened(name: str, want: Array) -> Tolerance:
             move = self.moves.get(name)
             is_known = move is not None and move.shape == want.shape
-            return tolerance(name, want).at_least(_MARGIN * self.moves[name] if is_known else 0)
+            within = tolerance(name, want).at_least(_MARGIN * self.moves[name] if is_known else 0)
+            return _or_overflowed(within, want, dict(arrays(got))[name]) if rounds else within
 
         left, rng = differences(expected, got, widened), np.random.default_rng(0)
         model = _nudged(self._model, nudges, self.values)
@@ -102,6 +107,15 @@ class Estimate:
                 self.moves[name] = np.maximum(self.moves[name], moved)
             else:
                 self.moves_a_shape = True
+
+
+def _or_overflowed(within: Tolerance, want: Array, have: Array) -> Tolerance:
+    """Allow an infinity where the tolerance reaches beyond the largest number of the type."""
+    if want.dtype.kind != "f" or not np.isinf(have).any():
+        return within
+    reaches = allowed(want, within) > np.finfo(want.dtype).max - magnitudes(want)
+    is_overflow = reaches & np.isinf(have) & (np.sign(have) == np.sign(want))
+    return within.at_least(np.where(is_overflow, np.inf, 0))
 
 
 def beyond_relative_tolerance(

@@ -78,6 +78,18 @@ def _separate(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
         surgery.separate(body, words)
 
 
+@EDITS.add("attribute")
+def _attribute(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
+    """`Resize.mode=linear` sets a string attribute, and `Resize.mode` leaves it at its default."""
+    for word in words:
+        target, _, value = word.partition("=")
+        operator, _, name = target.partition(".")
+        for node in (n for body in bodies(model) for n in body.node if n.op_type == operator):
+            others = [each for each in node.attribute if each.name != name]
+            del node.attribute[:]
+            node.attribute.extend(others + [onnx.helper.make_attribute(name, value)] * bool(value))
+
+
 @EDITS.add("cut")
 def _cut(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
     """Cut what each word names: an operator, one with a type (`Max:float16`), or `function`."""

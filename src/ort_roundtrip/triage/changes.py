@@ -6,8 +6,10 @@ from functools import cache
 
 from packaging.version import Version
 
+from ort_roundtrip.checks.run import gets_past, run_case
 from ort_roundtrip.engine.record import Record
 from ort_roundtrip.locations import suite_root
+from ort_roundtrip.triage.experiments import changed_by
 from ort_roundtrip.triage.facts import all_hold, fact_groups, facts_of
 from ort_roundtrip.values.decode import decoded
 from ort_roundtrip.values.files import read_text
@@ -24,6 +26,8 @@ class _Change:
     refusal: str = ""
     # Words of the difference, where the facts alone would fit unchanged cases too.
     answer: str = ""
+    # An experiment that takes the change out of a case. The two runtimes must then agree.
+    cure: str = ""
 
 
 @cache
@@ -40,6 +44,13 @@ def changed_on_purpose(failed: Record) -> str:
         is_refusal = failed.last.name == CONTROL and change.refusal in failure.message
         is_other_answer = failure.basis == "baseline" and change.answer in failure.message
         is_alike = is_refusal if change.refusal else is_other_answer
-        if is_alike and all_hold(fact_groups(change.facts), facts_of(failed, ())):
+        fits = is_alike and all_hold(fact_groups(change.facts), facts_of(failed, ()))
+        if fits and (not change.cure or _agree_after(change.cure, failed)):
             return f"changed on purpose in {change.release}: {change.why}"
     return ""
+
+
+def _agree_after(cure: str, failed: Record) -> bool:
+    case, stages = changed_by(failed.case, [cure]), len(failed.steps)
+    with run_case(case, failed.runtimes, failed.source, stages=stages) as cured:
+        return gets_past(cured, failed)

@@ -277,6 +277,11 @@ def _separate(case: Case, *operators: str) -> Case:
     return _disable(_edit(case, "separate", *operators), "EliminateIdentity")
 
 
+@_experiment("once the attribute {} is reset")
+def _attribute(case: Case, *choices: str) -> Case:
+    return _edit(case, "attribute", *choices)
+
+
 @_experiment("without the outputs that depend on {}")
 def _cut(case: Case, *operators: str) -> Case:
     return _edit(case, "cut", *operators)

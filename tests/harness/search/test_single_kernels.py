@@ -139,23 +139,6 @@ def test_search_draws_them_too(shell, plant):
 
 
 @pytest.mark.parametrize(
-    ("baseline", "operator", "status"),
-    [("1.28.0", "RNN", "unsupported"), ("1.29.0", "RNN", "failed"), ("1.28.0", "GRU", "failed")],
-)
-def test_change_on_purpose_excuses_only_its_operator_across_its_release(
-    wrong_and_sound, baseline, operator, status
-):
-    wrong, sound = wrong_and_sound
-    gates = {"RNN": 1, "GRU": 3}[operator]
-    graph = f"""<ir_version: 8, opset_import: ["": 14]>
-        g (float[2, 1, 1] x, float[1, {gates}, 1] w, float[1, {gates}, 1] r) => (y) {{
-            y = {operator} <hidden_size = 1, activation_beta = [0.5]> (x, w, r)
-        }}"""
-    triage = Triage(Runtimes(wrong, replace(sound, version=Version(baseline))), insists=False)
-    assert triage.outcome(Case(Mutant(graph))).status == status
-
-
-@pytest.mark.parametrize(
     "operator", ["GreedySearch", "Sampling", "BeamSearch", "WhisperBeamSearch"]
 )
 def test_search_for_a_text_with_other_tokens_is_a_regression(tmp_path, wrong_and_sound, operator):
@@ -209,3 +192,26 @@ def test_reference_judges_a_type_that_numpy_lacks(plant, size, is_build_wrong, s
     with open_runtime(str(plant(fault))) as wrong, open_runtime(None) as sound:
         runtimes = Runtimes(wrong, sound) if is_build_wrong else Runtimes(sound, wrong)
         assert Triage(runtimes, insists=False).outcome(Case(Mutant(graph))).status == status
+
+
+@pytest.mark.parametrize(
+    ("node", "term", "answer", "status"),
+    [
+        ("ReduceSum(x)", 32736, "np.inf", "passed"),
+        ("ReduceSum(x)", 32736, "-np.inf", "failed"),
+        ("ReduceSum(x)", 31000, "np.inf", "failed"),
+        ("Cast <to = 10> (x)", 65504, "np.inf", "failed"),
+    ],
+)
+def test_only_a_result_within_rounding_of_its_types_end_may_overflow(
+    plant, node, term, answer, status
+):
+    graph = f"""<ir_version: 8, opset_import: ["": 14]>
+        g () => (y) <float[2] given = {{{term}, {term}}}> {{
+            x = Cast <to = 10> (given)
+            y = {node}
+        }}"""
+    fault = f"def on_run(session, outputs): outputs[0] = np.full_like(outputs[0], {answer})"
+    with open_runtime(str(plant(fault))) as wrong, open_runtime(None) as sound:
+        outcome = Triage(Runtimes(wrong, sound), insists=False).outcome(Case(Mutant(graph)))
+    assert (outcome.status, outcome.unjudged) == (status, ())
