@@ -10,8 +10,11 @@ import onnx
 
 from ort_roundtrip.engine.opening import CLOSE, Subject, config_line
 from ort_roundtrip.engine.recorder import PRELUDE
+from ort_roundtrip.errors import InputError
 from ort_roundtrip.runtime.passes import fired, tried
+from ort_roundtrip.runtime.worker import WorkerFault
 from ort_roundtrip.scratch import scratch_folder
+from ort_roundtrip.storage.audit import audit
 from ort_roundtrip.storage.reader import read_model
 from ort_roundtrip.storage.surgery import nodes_within
 from ort_roundtrip.storage.tensors import is_external, span_of
@@ -53,9 +56,21 @@ def optimized_graph(subject: Subject) -> Iterator[OptimizedGraph]:
         )
         script = "\n".join([PRELUDE, *opening, CLOSE])
         worker.call(script, subject.timeout, given=str(subject.stage.path), saved=str(path))
-        log, model = worker.log(), read_model(path)
+        log, model = worker.log(), _read_saved(path)
         spans = [span_of(held.tensor) for held in held_tensors(model) if is_external(held.tensor)]
         # Some releases leave some weights in the source's data file.
         size = sum(span.length for span in spans if span.location != _DATA_FILE)
         size += sum(file.stat().st_size for file in folder.iterdir())
         yield OptimizedGraph(model, folder, frozenset(fired(log)), frozenset(tried(log)), size)
+
+
+def _read_saved(path: Path) -> onnx.ModelProto:
+    """Damage to these files is the runtime's fault: not the user's, and not that of any pass."""
+    try:
+        model = read_model(path)
+        damage = [each.message for each in audit(model, path.parent) if each.kind == "text-mode"]
+    except InputError as error:
+        damage = [str(error)]
+    if damage:
+        raise WorkerFault("error", f"ORT saved a damaged graph: {damage[0]}")
+    return model

@@ -49,6 +49,8 @@ class Planted(NamedTuple):
     # A pattern that the finding's message must have.
     message: str
     fault: str
+    # The tests that name its cause, if earlier ones would meet only its effects.
+    tests: str = ""
 
 
 FAULTS = {
@@ -80,17 +82,17 @@ ort.SessionOptions.add_external_initializers = add_and_measure
 def on_load(session):
     if (session.saved_to or "").endswith(".onnx"):
         edit(session.saved_to, lambda data: data.replace(b"\n", b"\r\n"))
-"""),
+""", "test_storage"),
     "data-file-written-in-text-mode": Planted("bad-layout", "CR LF", r"""
 def on_load(session):
     for path in saved_data(session):
         edit(path, lambda data: data.replace(b"\n", b"\r\n"))
-"""),
+""", "test_storage"),
     "data-file-ends-at-ctrl-z": Planted("bad-layout", "needs bytes", r"""
 def on_load(session):
     for path in saved_data(session):
         edit(path, lambda data: data.partition(b"\x1a")[0])
-"""),
+""", "test_storage"),
     # microsoft/onnxruntime PR 26441
     "prepack-option-ignored": Planted("bad-layout", "without its pre-pack", """
 change_config("prepacked_constant_initializers", lambda value: "0")
@@ -109,7 +111,7 @@ def on_load(session):
     if paths and b"prepacked" not in open(session.saved_to, "rb").read():
         edit(paths[0], lambda data: bytes(64) + data)
         edit_saved_keys(session, "offset", lambda offset: str(int(offset) + 64))
-"""),
+""", "test_storage"),
     "data-file-named-by-its-absolute-path": Planted("bad-layout", "outside the folder", """
 def on_load(session):
     folder = os.path.dirname(session.saved_to or "")
@@ -139,12 +141,12 @@ def on_load(session):
     if session.path and os.path.islink(session.path) and session.has_data_file:
         time.sleep(600)
 """),
-    "data-file-makes-runs-slower": Planted("slower", "run takes", """
+    "data-file-makes-runs-slower": Planted("slower", "run x", """
 def on_run(session, outputs):
     end = time.process_time() + (0.005 if session.has_data_file else 0)
     while time.process_time() < end:
         pass
-"""),
+""", "timing"),
 }  # fmt: skip
 
 
@@ -155,8 +157,15 @@ def test_the_wrapper_alone_passes_the_gate(shell, plant):
 
 @pytest.mark.parametrize("planted", FAULTS.values(), ids=FAULTS)
 def test_the_gate_catches(shell, plant, planted):
-    ran = shell.command("run", "-x", f"--ort={plant(TOOLS + planted.fault)}")
+    ran = shell.command("run", "-x", "-k", planted.tests, f"--ort={plant(TOOLS + planted.fault)}")
     assert ran.code == 1, ran.output
     (finding,) = ran.new_findings
     assert finding["symptom"] == planted.symptom, ran.output
     assert re.search(planted.message, finding["message"]), ran.output
+
+
+def test_damaged_save_is_a_finding_even_where_no_step_saves(shell, plant):
+    fault = TOOLS + FAULTS["model-written-in-text-mode"].fault
+    ran = shell.command("run", "-x", "-k", "qoperator", f"--ort={plant(fault)}")
+    (finding,) = ran.new_findings
+    assert "CR LF" in finding["message"], ran.output
