@@ -99,6 +99,9 @@ class Flow:
                 yield "is random"
             if node.op_type == "Range" and any(np.ndim(self._values.get(n, 0)) for n in node.input):
                 yield "gives a Range a vector"
+            counts = {each.i for each in node.attribute if each.name == "num_outputs"}
+            if node.op_type == "Split" and counts - {len(node.output)}:
+                yield "asks a Split for another number of outputs than it has"
             if first is None or result is None or result.dtype.kind not in "iu":
                 continue
             if node.op_type == "Cast" and first.dtype.kind == "f":

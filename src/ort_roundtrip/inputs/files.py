@@ -100,7 +100,7 @@ def _read(path: Path, model: onnx.ModelProto) -> tuple[dict[str, Array], dict[st
             stored, outputs = _read_npz(path, [value.name for value in fed]), {}
     except OSError as error:
         raise InputError(f"Cannot read the inputs in {path}: {error.strerror}.") from None
-    if not stored and not outputs:
+    if model.graph.input and not stored and not outputs:
         raise InputError(f"{path} holds no inputs. {_HOW}")
     inputs, unknown = {}, [name for name in outputs if not _declaration(name, results)]
     for name, array in (part for pair in stored.items() for part in parts_of(*pair)):

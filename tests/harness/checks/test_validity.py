@@ -54,3 +54,9 @@ def test_mutant_that_is_fixed_at_a_size_which_it_cannot_have_is_no_finding(tmp_p
     with open_run(Settings(tmp_path, ledger="off")) as run:
         outcome = run.triage.outcome(Case(Mutant(TIED_TO_A_WEIGHT), steps))
     assert outcome.status == "unsupported"
+
+
+@pytest.mark.parametrize(("count", "is_defined"), [(2, True), (3, False)])
+def test_split_has_a_meaning_only_with_as_many_outputs_as_it_asks_for(count, is_defined):
+    graph = onnx.parser.parse_graph(f"g () => () {{ a, b = Split <num_outputs = {count}> (x) }}")
+    assert any(Flow(graph, {}, {}).undefined()) != is_defined

@@ -185,3 +185,8 @@ def test_unfit_values_are_refused(tmp_path, arrays, words):
     np.savez(tmp_path / "in.npz", **arrays)
     with pytest.raises(InputError, match=words):
         derive(KV_CACHE, inputs=str(tmp_path / "in.npz"))
+
+
+def test_model_with_no_inputs_takes_the_empty_file_of_its_bundle(tmp_path):
+    np.savez(tmp_path / "inputs.npz")
+    assert derive(graph("", x=[1]), inputs=str(tmp_path / "inputs.npz")) == {}
