@@ -88,6 +88,8 @@ class Run:
         self.findings = Findings(settings, self.report, ledger)
         self.investigator = Investigator(self.triage, self.findings)
         self._reaching = Reaching(self.report.reach)
+        # The generated models that failed before any step, as cases with no steps.
+        self._broken: dict[Case, Checked] = {}
 
     @property
     def lacking(self) -> set[str]:
@@ -104,10 +106,19 @@ class Run:
     def check(self, case: Case, origin: Origin | None = None, is_strict: bool = False) -> Checked:
         """Run and count a case, and follow its finding up. If strict, any fault fails it."""
         origin, started = origin or origin_of(case), time.monotonic()
+        untouched = replace(case, steps=())
+        if self.investigator.seconds_left <= 0 and (checked := self._broken.get(untouched)):
+            assert checked.group
+            checked.group.filed.row.count += 1
+            self.count(case, checked.outcome, origin)
+            return checked
         outcome = self.attempt(case, origin, is_strict).outcome
         checked = Checked(outcome, self.follow_up(case, outcome, origin))
         if origin == "generated":
             self.report.search_seconds += time.monotonic() - started
+            is_before_any_step = outcome.finding and not outcome.finding.steps_begun
+            if checked.group and is_before_any_step and not is_strict:
+                self._broken[untouched] = checked
         return checked
 
     def check_all(
@@ -140,7 +151,12 @@ class Run:
 
     def attempt(self, case: Case, origin: Origin, is_strict: bool = False) -> Attempt:
         """Run and count a case, and leave any follow-up to the caller."""
-        with self.triage.verdict(case) as verdict:
+        source = source_of(case, self.runtimes.newest_opset)
+        # Its operators have failed the run already, so one more failure need not be seen to repeat.
+        is_usual = origin == "generated" and self.investigator.has_enough_of(
+            operators_of(source.model)
+        )
+        with replace(self.triage, insists=not is_usual).verdict(case, source) as verdict:
             outcome, record = verdict.outcome, verdict.record
             self.count_nodes(record)
             reached = self._reaching.note(record) if origin == "generated" else set()

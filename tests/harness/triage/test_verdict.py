@@ -10,6 +10,7 @@ from ort_roundtrip.settings import Settings
 from ort_roundtrip.triage.run import Run, open_run
 from ort_roundtrip.values.case import Case
 from ort_roundtrip.values.models import ModelFile, Mutant
+from ort_roundtrip.values.steps import FixShapes, Reload
 
 # `edit(model, is_optimized)` changes a model that comes as bytes or as a file of its own.
 EDITING = """
@@ -156,6 +157,17 @@ def test_spent_budget_leaves_a_failure_unshrunk_with_its_bundle(run):
         1,
         True,
     )
+
+
+def test_spent_budget_fails_a_broken_model_again_without_running_it(run):
+    spent = Run(run.settings, run.runtimes, run.ledger)
+    spent.investigator.seconds_left = 0
+    first = spent.check(case_of("Abs(x)"))
+    run.triage.stop_workers()
+    again = spent.check(replace(case_of("Abs(x)"), steps=(FixShapes(), Reload())))
+    assert not run.runtimes.runtime.worker.is_running
+    assert (again.group, first.group.filed.row.count) == (first.group, 2)
+    assert spent.check(case_of("Sin(x)")).outcome.status == "passed"
 
 
 def test_users_own_model_fails_whatever_the_baseline_does(run, tmp_path):
