@@ -26,8 +26,8 @@ class _Change:
     refusal: str = ""
     # Words of the difference, where the facts alone would fit unchanged cases too.
     answer: str = ""
-    # An experiment that takes the change out of a case. The two runtimes must then agree.
-    cure: str = ""
+    # Experiments that take the change out of a case. The two runtimes must then agree.
+    cure: tuple[str, ...] = ()
 
 
 @cache
@@ -50,7 +50,7 @@ def changed_on_purpose(failed: Record) -> str:
     return ""
 
 
-def _agree_after(cure: str, failed: Record) -> bool:
-    case, stages = changed_by(failed.case, [cure]), len(failed.steps)
+def _agree_after(cure: tuple[str, ...], failed: Record) -> bool:
+    case, stages = changed_by(failed.case, cure), len(failed.steps)
     with run_case(case, failed.runtimes, failed.source, stages=stages) as cured:
         return gets_past(cured, failed)
