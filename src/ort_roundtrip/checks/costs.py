@@ -57,6 +57,17 @@ def measure(
         return race_one(contest, terms)
 
 
+def baseline_cannot_be_timed(record: Record, against: Against, terms: Terms) -> bool:
+    """Return whether the baseline runtime, by itself, breaks off one round of the same race."""
+    alone = record.runtimes.alone(record.runtimes.baseline)
+    try:
+        with stored_case(record.case, alone, record.source) as theirs:
+            measure(theirs, against, replace(terms, seconds=0))
+    except UNMEASURABLE:
+        return True
+    return False
+
+
 def account_of(record: Record, measured: Measurement, metric: str) -> Account:
     """Explain a slowdown. The files that were raced may be gone, so this takes the record's."""
     if metric not in TIMES:

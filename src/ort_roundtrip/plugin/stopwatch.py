@@ -6,7 +6,12 @@ from collections.abc import Sequence
 import msgspec
 import pytest
 
-from ort_roundtrip.checks.costs import is_a_late_fold, last_change, measure
+from ort_roundtrip.checks.costs import (
+    baseline_cannot_be_timed,
+    is_a_late_fold,
+    last_change,
+    measure,
+)
 from ort_roundtrip.errors import InputError
 from ort_roundtrip.plugin.fixtures import RoundtripFailed, Trip
 from ort_roundtrip.plugin.session import Session
@@ -73,6 +78,8 @@ class Stopwatch:
                 try:
                     races[key] = measure(record, against, terms)
                 except WorkerFault as fault:
+                    if run.runtimes.are_two and baseline_cannot_be_timed(record, against, terms):
+                        pytest.skip("nothing to time: the baseline runtime fails in repeated runs")
                     raise RoundtripFailed(f"{fault.symptom} while timing: {fault}") from None
             measured, name, filed = races[key], self._name(metric), None
             if is_a_late_fold(record, measured, metric):

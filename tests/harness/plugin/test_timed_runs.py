@@ -33,6 +33,20 @@ def test_slower_runtime_fails_under_xdist(plant, shell):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("broken", "code"), [("--ort", 1), ("--ort-baseline", 0)])
+def test_fault_in_repeated_runs_fails_only_the_build_that_brings_it(plant, shell, broken, code):
+    python = plant("""
+        def on_run(session, outputs):
+            session.runs = getattr(session, "runs", 0) + 1
+            assert session.runs < 6
+    """)
+    runtimes = {"--ort": sys.executable, "--ort-baseline": sys.executable, broken: python}
+    flags = [f"{flag}={path}" for flag, path in runtimes.items()]
+    ran = shell.command("run", *flags, "-k", "against_baseline and 4-bit-token and load")
+    assert (ran.code, "error while timing" in ran.output) == (code, bool(code)), ran.output
+
+
+@pytest.mark.slow
 def test_slower_step_fails_with_benchmarks_off_and_has_a_bundle_that_shows_it(slow, shell):
     ran = shell.command("run", f"--ort={slow}", "--benchmark-disable", *ONE_RACE)
     assert (ran.code, verdict(ran, "run")) == (1, "slower"), ran.output
