@@ -45,8 +45,9 @@ REGRESSIONS = {
     "forest of two classes": Regression(
         "1.25.1", "1.26.0", "wrong-value", ("TreeEnsembleClassifier",)
     ),
+    # An Einsum's sum has the same fault and ledger entry, so one finding stands for both.
     "int64 ReduceSum is rounded": Regression(
-        "1.26.0", "1.27.0", "wrong-value", ("= ReduceSum", r"int64\[")
+        "1.26.0", "1.27.0", "wrong-value", ("= (ReduceSum|Einsum)", r"int64\[")
     ),
 }
 
