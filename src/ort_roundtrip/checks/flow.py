@@ -105,8 +105,8 @@ class Flow:
             if first is None or result is None or result.dtype.kind not in "iu":
                 continue
             if node.op_type == "Cast" and first.dtype.kind == "f":
-                limits = np.iinfo(result.dtype)
-                if first.min(initial=0) < limits.min or first.max(initial=0) > limits.max:
+                limits, wide = np.iinfo(result.dtype), first.astype(np.float64)
+                if wide.min(initial=0) < limits.min or wide.max(initial=0) > limits.max:
                     yield "casts a value out of range"
             if node.op_type in ("Div", "Mod") and second is not None and not second.all():
                 yield "divides an integer by zero"
