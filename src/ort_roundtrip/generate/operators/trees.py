@@ -33,12 +33,13 @@ def forest(
 
     kind: `target` for a regressor, `class` for a classifier, or `ensemble` for TreeEnsemble.
     test: a mode such as `LEQ`; `mixed`; `ladder`, where one branch of each node is a leaf; or
-        `set4`, a split on four categories.
+        `set4`, a split on four categories. With `-complete` after it, no node sends a missing value
+        to its true branch, which is what ORT asks before it merges a row of tests.
     leaves: which outputs a leaf has weights for: `one`, `first`, `last` or `all`.
     sign: `shares` of a probability, or `signed` weights.
     form: `lists`, or the element type of tensor attributes.
     """
-    nodes, count = _grown(int(trees), int(depth), test), int(outputs)
+    nodes, count = _grown(int(trees), int(depth), test.removesuffix("-complete")), int(outputs)
     # The leaves of a classifier's trees hold shares of one probability.
     scale, offset = (1 / 8 / int(trees), 0) if sign == "shares" else (1 / 8, 3)
     chosen = {"first": [0], "last": [count - 1], "all": range(count)}
@@ -49,6 +50,8 @@ def forest(
         for output in chosen.get(leaves, [leaf.id % count])
     ]
     written = _by_places(nodes, weights) if kind == "ensemble" else _by_ids(nodes, weights, kind)
+    if test.endswith("-complete"):
+        del written["nodes_missing_value_tracks_true"]
     if kind != "ensemble" and form != "lists":
         for name in ("nodes_values", f"{kind}_weights"):
             written[f"{name}_as_tensor"] = _tensor(form, written.pop(name))
