@@ -85,9 +85,9 @@ def _attribute(model: onnx.ModelProto, folder: Path, words: list[str]) -> None:
         target, _, value = word.partition("=")
         operator, _, name = target.partition(".")
         for node in (n for body in bodies(model) for n in body.node if n.op_type == operator):
-            others = [each for each in node.attribute if each.name != name]
-            del node.attribute[:]
-            node.attribute.extend(others + [onnx.helper.make_attribute(name, value)] * bool(value))
+            surgery.keep(node.attribute, lambda each: each.name != name)  # noqa: B023
+            if value:
+                node.attribute.append(onnx.helper.make_attribute(name, value))
 
 
 @EDITS.add("cut")
